@@ -1,0 +1,45 @@
+"""The `stream-topk` command. Command modules import their heavy libraries only when they run."""
+
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError
+
+from stream_topk.schema.errors import DeliveryError, InputError, StoreError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+app = App(
+    name="stream-topk",
+    help="Live top-k accuracy per stratum, with intervals, baselines and drift alerts.",
+    version=lambda: version("stream-topk"),
+)
+
+for name, home, summary in [
+    ("demo", "demo:demo", "Watch a simulated model drift, through a real daemon."),
+    ("serve", "serve:serve", "Run the daemon."),
+    ("send", "send:send", "Send files to a daemon."),
+    ("eval", "evaluate:evaluate", "Evaluate files."),
+    ("replay", "replay:replay", "Show which alerts past data would have raised."),
+    ("watch", "watch:watch", "Show a daemon's live table."),
+    ("report", "report:report", "Write an HTML or Markdown report."),
+    ("merge", "merge:merge", "Add up the counts of several daemons or runs."),
+    ("alerts", "alerts:alerts", "List, acknowledge or re-baseline a daemon's alerts."),
+    ("keygen", "keygen:keygen", "Make the keys for listening beyond loopback."),
+]:
+    app.command(f"stream_topk.cli.{home}", name=name, help=summary)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run one command. A command that returns an integer exits with it."""
+    try:
+        app(arguments, exit_on_error=False)
+    except CycloptsError:
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except (InputError, DeliveryError, StoreError, OSError) as error:
+        # Messages quote users' text, which must not drive the terminal.
+        message = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
+        print(f"stream-topk: {message}", file=sys.stderr)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)

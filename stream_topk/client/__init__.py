@@ -1,0 +1,1 @@
+"""The producer: validates, reduces and delivers batches exactly once."""

@@ -1,0 +1,1 @@
+"""The asyncio service: ingest, commits, HTTP and notifications."""

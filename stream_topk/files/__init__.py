@@ -1,0 +1,1 @@
+"""Files to batches, in one process or many."""

@@ -1,0 +1,1 @@
+"""Arithmetic: ranks, tallies, windows, the label join, intervals and snapshots."""

@@ -1,0 +1,1 @@
+"""What goes in: batches, settings, wire messages and errors."""

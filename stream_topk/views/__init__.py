@@ -1,0 +1,1 @@
+"""Formatting of the same frames for terminals, pages and Prometheus."""
