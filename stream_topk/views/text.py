@@ -1,0 +1,63 @@
+"""Numbers and users' names as words: the one spelling that every view uses."""
+
+import math
+from datetime import UTC, datetime
+
+from stream_topk.schema.settings import ALL
+
+NOTHING = "-"
+
+
+def inert(text: object) -> str:
+    """Text with control and direction characters spelt out, so it cannot drive a terminal."""
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def stratum_name(by: str, stratum: str) -> str:
+    """A stratum as a reader would say it: "all", "region = eu", "heavy_atoms >19"."""
+    if by == stratum == ALL:
+        return ALL
+    is_range = stratum.startswith(("<=", ">", "(")) and stratum.endswith((*"0123456789", "]"))
+    return inert(f"{by} {stratum}" if is_range else f"{by} = {stratum}")
+
+
+def count(value: float | None) -> str:
+    """A count, with decimals only where ties made it fractional."""
+    if value is None:
+        return NOTHING
+    return f"{value:,.2f}".removesuffix(".00")
+
+
+def percent(rate: float | None, digits: int = 2) -> str:
+    """A fraction in hundredths, without the sign. Rounding never makes a perfect score."""
+    if rate is None or math.isnan(rate):
+        return NOTHING
+    text = f"{100 * rate:z.{digits}f}"
+    if rate < 1 - 1e-12 and float(text) == 100:
+        return f">{100 - 10**-digits:.{digits}f}"
+    return text
+
+
+def interval(low: float | None, high: float | None, digits: int = 2) -> str:
+    if low is None and high is None:
+        return ""
+    return f"[{percent(low, digits)}, {percent(high, digits)}]"
+
+
+def plural(number: float, noun: str, nouns: str = "") -> str:
+    return f"{count(number)} {noun if number == 1 else nouns or noun + 's'}"
+
+
+def span(seconds: float) -> str:
+    """A length of time in its largest whole unit."""
+    for unit, size in [("day", 86400), ("hour", 3600), ("minute", 60)]:
+        if seconds >= 2 * size:
+            return plural(seconds // size, unit)
+    return plural(max(0, int(seconds)), "second")
+
+
+def moment(time: datetime | None) -> str:
+    return NOTHING if time is None else f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
