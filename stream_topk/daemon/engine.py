@@ -1,0 +1,115 @@
+"""What the daemon's tasks and routes share.
+
+The monitor and its evaluators are touched on one worker thread only, through `run`. So the event
+loop never waits for arithmetic or a compiler, and whatever `run` sees is between two batches.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import polars as pl
+
+from stream_topk.daemon.intake import Intake
+from stream_topk.daemon.sockets import Sockets
+from stream_topk.monitor.monitor import Monitor
+from stream_topk.schema.config import Config
+
+Result = TypeVar("Result")
+
+
+class Signal:
+    """Wakes all who wait for the next time that something happens."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def fire(self) -> None:
+        self._event.set()
+        self._event = asyncio.Event()
+
+    async def wait(self) -> None:
+        await self._event.wait()
+
+
+class Engine:
+    def __init__(
+        self, config: Config, clock: Callable[[], float], intake: Intake, sockets: Sockets
+    ) -> None:
+        self.config = config
+        self.clock = clock
+        self.intake = intake
+        self.monitor: Monitor = intake.monitor
+        self.sockets = sockets
+        self.addresses = sockets.addresses
+        """What was bound, by setting: "listen", "pull", "http" and so on."""
+        self.snapshot = pl.DataFrame()
+        """The latest published frame. It is replaced, never changed."""
+        self.published_at = clock()
+        self.problem: str | None = "starting"
+        """Why batches are not being accepted."""
+        self.commits = 0
+        self.failed_commits = 0
+        self.commit_seconds = 0.0
+        self.changed = asyncio.Event()
+        self.urgent = asyncio.Event()
+        self.committed = Signal()
+        self.published = Signal()
+        self.captures = 0
+        """Commits begun, and the latest of them that ended well."""
+        self.durable_capture = 0
+        self._started = time.monotonic()
+        self._worker = ThreadPoolExecutor(1, "stream-topk-count")
+
+    async def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a function on the thread that owns the monitor."""
+        return await asyncio.get_running_loop().run_in_executor(self._worker, function, *arguments)
+
+    def want_commit(self, urgently: bool = False) -> None:
+        self.changed.set()
+        if urgently:
+            self.urgent.set()
+
+    async def commit(self) -> None:
+        """Return once every change made so far is durable."""
+        begun = self.captures
+        self.want_commit(urgently=True)
+        while self.durable_capture <= begun:
+            await self.committed.wait()
+
+    async def next_commit(self) -> None:
+        await self.committed.wait()
+
+    async def next_snapshot(self) -> pl.DataFrame:
+        await self.published.wait()
+        return self.snapshot
+
+    def health(self) -> dict[str, Any]:
+        """The daemon's own state. Safe to call on the event loop.
+
+        `counters` only rise; `gauges` go either way. `intake.COUNTERS` explains most of the former.
+        """
+        return {
+            "ready": self.problem is None,
+            "problem": self.problem,
+            "now": self.clock(),
+            "published_at": self.published_at,
+            "last_batch_at": self.intake.last_batch_at,
+            "addresses": self.addresses,
+            "counters": {
+                **self.intake.counters,
+                "commits": self.commits,
+                "failed_commits": self.failed_commits,
+            },
+            "gauges": {
+                "uptime_seconds": time.monotonic() - self._started,
+                "commit_seconds": self.commit_seconds,
+                "producers": len(self.intake.sequences),
+                "streams": len(self.monitor.evaluators),
+            },
+        }
+
+    def close(self) -> None:
+        self._worker.shutdown()
