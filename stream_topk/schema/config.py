@@ -38,7 +38,7 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
 
     baseline: BaselineSpec | None = None
     """For every stream that `baselines` does not name."""
-    baselines: dict[str, BaselineSpec] = {}
+    baselines: dict[str, BaselineSpec] = msgspec.field(default_factory=dict)
     alerts: Alerting = msgspec.field(default_factory=Alerting)
 
     max_message_bytes: int = 64 << 20

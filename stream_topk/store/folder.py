@@ -1,0 +1,48 @@
+"""What lies where in a data folder, and who may write there."""
+
+import fcntl
+import logging
+import tempfile
+from hashlib import sha256
+from pathlib import Path
+from typing import BinaryIO
+
+from stream_topk.schema.errors import StoreError
+
+DATABASE = "state.sqlite"
+JOURNALS = (f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
+SNAPSHOT = "snapshot.parquet"
+HISTORY = "history"
+WAITING = "waiting"
+
+log = logging.getLogger(__name__)
+
+
+def lock(folder: Path) -> BinaryIO:
+    """Become the folder's only writer, until the returned file is closed or the process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file = (folder / "lock").open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise StoreError(
+            f"{folder} is in use: another stream-topk process holds its lock."
+            " Stop that one, or choose another folder"
+        ) from None
+    return file
+
+
+def waiting_folder(folder: Path, stream: str) -> Path:
+    """Where a stream's waiting cases lie. Its name is a user's text, so it is never a path."""
+    return folder / WAITING / sha256(stream.encode()).hexdigest()[:32]
+
+
+def set_aside_leftovers(folder: Path) -> None:
+    """Move away what belonged to a database that is gone, so new counts do not mix with it."""
+    leftovers = [folder / name for name in (*JOURNALS, HISTORY, WAITING)]
+    if leftovers := [path for path in leftovers if path.exists()]:
+        aside = Path(tempfile.mkdtemp(prefix="set-aside-", dir=folder))
+        for path in leftovers:
+            path.rename(aside / path.name)
+        log.warning("%s is missing: counting from zero, with the old files in %s", DATABASE, aside)

@@ -1,0 +1,142 @@
+"""A data folder as a saved run: writing one, and reading one, even while its daemon runs."""
+
+from os import PathLike
+from pathlib import Path
+from time import time
+from typing import Any, TypeAlias
+
+import msgspec
+import polars as pl
+
+from stream_topk.metrics.evaluator import Evaluator
+from stream_topk.schema.baseline import Figure, parse_baseline
+from stream_topk.schema.config import Config
+from stream_topk.schema.errors import InputError
+from stream_topk.schema.settings import DEFAULT_STREAM
+from stream_topk.store.database import Contents, Database, Parts, read_contents
+from stream_topk.store.folder import DATABASE, HISTORY, JOURNALS, SNAPSHOT, lock
+from stream_topk.store.history import FIRST_FILE, History, outbox_entry
+from stream_topk.store.rollup import SCHEMA, minute_rows
+from stream_topk.store.sink import write_frame
+
+Baseline: TypeAlias = tuple[str, str] | dict[int, Figure] | Evaluator
+"""What `Evaluator.snapshot` takes."""
+Place: TypeAlias = str | PathLike[str]
+
+# Owners of parts in the database.
+STREAM_PREFIX = "stream:"
+BASELINES = "baselines"
+REPLACEABLE = ("run", "replaceable")
+"""The part that marks the output of `eval --out`, as opposed to a daemon's counts."""
+
+
+def load_run(place: Place) -> dict[str, Evaluator]:
+    """The counts of each stream in a data folder, or in a file from `Evaluator.save`."""
+    path = Path(place)
+    if path.is_file() and path.name not in (DATABASE, SNAPSHOT):
+        return {DEFAULT_STREAM: Evaluator.load(path)}
+    streams = stream_parts(read_run(path).parts)
+    return {stream: Evaluator.restore(parts) for stream, parts in streams.items()}
+
+
+def read_run(path: Path) -> Contents:
+    """The database of a data folder, given the folder or a file in it."""
+    folder = path.parent if path.is_file() else path
+    if not (folder / DATABASE).is_file():
+        problem = f"holds no {DATABASE}" if folder.is_dir() else "does not exist"
+        raise InputError(
+            f"{path} {problem}; give a daemon's data folder, or one written by eval --out"
+        )
+    return read_contents(folder)
+
+
+def stream_parts(owners: dict[str, Parts]) -> dict[str, Parts]:
+    """The evaluators' parts among all, by stream."""
+    return {
+        owner.removeprefix(STREAM_PREFIX): parts
+        for owner, parts in sorted(owners.items())
+        if owner.startswith(STREAM_PREFIX)
+    }
+
+
+def write_run(place: Place, evaluator: Evaluator, baseline: Baseline | None = None) -> None:
+    """Write what a daemon writes. An earlier run there is replaced, a daemon's counts never."""
+    folder = Path(place)
+    snapshot = evaluator.snapshot(baseline).select(pl.lit(DEFAULT_STREAM).alias("stream"), pl.all())
+    changes = {
+        (STREAM_PREFIX + DEFAULT_STREAM, name): value
+        for name, value in evaluator.all_parts().items()
+    }
+    changes |= {REPLACEABLE: b"", (BASELINES, DEFAULT_STREAM): baseline_bytes(baseline)}
+    with lock(folder):
+        _remove_earlier_run(folder)
+        database = Database(folder)
+        try:
+            taken = evaluator.take_history()
+            rows = [minute_rows(DEFAULT_STREAM, taken)] if taken.height else []
+            database.commit(changes, outbox_entry(rows))
+            History(database, Config()).publish(time())
+            database.commit({}, None, published=database.commits)
+        finally:
+            database.close()
+        write_frame(snapshot, folder / SNAPSHOT)
+
+
+def read_history(place: Place) -> pl.LazyFrame:
+    """A data folder's counts per time bucket."""
+    files = sorted((Path(place) / HISTORY).glob("*.parquet"))
+    return pl.scan_parquet(files, glob=False) if files else SCHEMA.to_frame().lazy()
+
+
+def load_baseline(spec: Any, stream: str = DEFAULT_STREAM) -> Baseline | None:
+    """Any way of writing a baseline, as `Evaluator.snapshot` takes it."""
+    if spec is None or isinstance(spec, Evaluator):
+        return spec
+    parsed = parse_baseline(spec)
+    if not isinstance(parsed, Path):
+        return parsed
+    run = load_run(parsed)
+    if (evaluator := counterpart(run, stream)) is None:
+        found = ", ".join(map(repr, run)) or "none"
+        raise InputError(f"{parsed} has no stream {stream!r}; its streams: {found}", "baseline")
+    return evaluator
+
+
+def counterpart(run: dict[str, Evaluator], stream: str) -> Evaluator | None:
+    """The part of a saved run that a stream is compared with: its namesake, or the only one."""
+    return next(iter(run.values())) if len(run) == 1 else run.get(stream)
+
+
+def saved_baseline(place: Place, stream: str = DEFAULT_STREAM) -> Baseline | None:
+    """The baseline that a folder's snapshot of a stream was made with."""
+    if not Path(place).is_dir():
+        return None
+    return baseline_from(read_run(Path(place)).parts.get(BASELINES, {}).get(stream))
+
+
+def baseline_bytes(baseline: Baseline | None) -> bytes:
+    """A baseline as it is stored: a saved run is copied, since its folder may not last."""
+    if isinstance(baseline, Evaluator):
+        return msgspec.msgpack.encode(baseline.to_bytes(waiting=False))
+    return msgspec.msgpack.encode(None if baseline is None else parse_baseline(baseline))
+
+
+def baseline_from(stored: bytes | None) -> Baseline | None:
+    """The reverse of `baseline_bytes`."""
+    spec = msgspec.msgpack.decode(stored) if stored else None
+    return Evaluator.from_bytes(spec) if isinstance(spec, bytes) else load_baseline(spec)
+
+
+def _remove_earlier_run(folder: Path) -> None:
+    history = folder / HISTORY
+    if not (folder / DATABASE).exists():
+        return
+    parts = read_contents(folder).parts
+    if stream_parts(parts) and REPLACEABLE[0] not in parts:
+        raise InputError(f"{folder} holds a daemon's counts; write the run to another folder")
+    for path in [*history.glob("days-??.parquet"), history / FIRST_FILE]:
+        path.unlink(missing_ok=True)
+    if history.is_dir() and not any(history.iterdir()):
+        history.rmdir()
+    for name in (*JOURNALS, DATABASE):
+        (folder / name).unlink(missing_ok=True)
