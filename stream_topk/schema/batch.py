@@ -40,6 +40,7 @@ OUTCOME_FIELDS = 6
 
 UNKNOWN = -1
 ABSENT, INVALID, UNLABELLED, PENDING, EXPIRED = -1, -2, -3, -4, -5
+REPEATED = -6  # a second prediction under one id, which counts nowhere
 FAR_DOWN = 2**30
 
 
@@ -106,7 +107,7 @@ class Batch(msgspec.Struct, gc=False):
         """
         if self.scores is None or self.candidates is not None or self.labels is None:
             return
-        positions, columns = np.asarray(self.labels.values), self.scores.shape[1]
+        positions, columns = np.asarray(self.labels.values), self.scores.shape[-1]
         outside = ((positions < 0) | (positions >= columns)) & (positions != NO_LABEL)
         if outside.any():
             index = int(outside.argmax())

@@ -1,0 +1,203 @@
+"""The rank rule, as compiled loops. Rank is found by counting, never by sorting.
+
+Arrays are contiguous and indices are trusted: `ranking.py` and the validator see to that.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from stream_topk.metrics.jit import inlined, kernel
+from stream_topk.metrics.lanes import (
+    KEY_LANES,
+    compare,
+    equal_keys,
+    lanes_of,
+    lowest_bit,
+    ones,
+    ordinal_at,
+    padding_of,
+)
+from stream_topk.schema.batch import (
+    ABOVE,
+    ABSENT,
+    BEFORE,
+    INVALID,
+    NO_LABEL,
+    RIGHT,
+    RIGHT_TIED,
+    SIZE,
+    TIED,
+    UNLABELLED,
+    Array,
+)
+
+_FEW_ANSWERS = 32
+
+
+@inlined
+def _count(scores: Array, start: int, stop: int, ordinal: Any) -> tuple[int, int, int]:
+    """How many scores are above an ordinal, equal to it, and neither NaN nor padding."""
+    lanes = lanes_of(scores)
+    above = at_least = ordinary = 0
+    while stop - start > lanes:
+        masks = compare(scores, start, lanes, ordinal)
+        above += ones(masks[0])
+        at_least += ones(masks[1])
+        ordinary += ones(masks[2])
+        start += lanes
+    masks = compare(scores, start, stop - start, ordinal)
+    above += ones(masks[0])
+    return above, at_least + ones(masks[1]) - above, ordinary + ones(masks[2])
+
+
+@inlined
+def _place(
+    scores: Array, start: int, stop: int, best: int, right_tied: int, right: int
+) -> tuple[int, int, int, int, int, int]:
+    """The outcome of one case, whose first best right answer is at index `best`, if any is right."""
+    ordinal = ordinal_at(scores, best) if right else padding_of(scores)
+    above, level, ordinary = _count(scores, start, stop, ordinal)
+    size = stop - start
+    if ordinary < size:
+        size -= _count(scores, start, stop, padding_of(scores))[1]
+        if ordinary < size:
+            return INVALID, 0, 0, 0, size, right
+    if not right:
+        return ABSENT, 0, 0, 0, size, 0
+    before = _count(scores, start, best, ordinal)[1] if level > right_tied else 0
+    return above, level - right_tied, before, right_tied, size, right
+
+
+@inlined
+def _store(outcomes: Array, case: int, outcome: tuple[int, int, int, int, int, int]) -> None:
+    row = np.uint64(case)
+    outcomes[row, ABOVE], outcomes[row, TIED], outcomes[row, BEFORE] = outcome[:3]
+    outcomes[row, RIGHT_TIED], outcomes[row, SIZE], outcomes[row, RIGHT] = outcome[3:]
+
+
+@kernel
+def rank_matrix(scores: Array, positions: Array, outcomes: Array) -> bool:
+    """Fill `outcomes`, or return False on meeting a position that is no column."""
+    columns = scores.shape[1]
+    for case in range(len(scores)):
+        position, start = positions[case], case * columns
+        if 0 <= position < columns:
+            best = start + position
+            right = int(ordinal_at(scores, best) != padding_of(scores))
+            _store(outcomes, case, _place(scores, start, start + columns, best, right, right))
+        elif position == NO_LABEL:
+            _store(outcomes, case, (UNLABELLED, 0, 0, 0, 0, 0))
+        else:
+            return False
+    return True
+
+
+@inlined
+def _find(keys: Array, start: int, length: int, answer: int, found: Array, count: int) -> int:
+    for block in range(0, length, KEY_LANES):
+        bits = equal_keys(keys, start + block, min(KEY_LANES, length - block), answer)
+        while bits:
+            found[count] = block + lowest_bit(bits)
+            count += 1
+            bits &= bits - 1
+    return count
+
+
+@kernel
+def _find_any(keys: Array, start: int, length: int, answers: Array, found: Array) -> int:
+    """Put the places of the right candidates in `found`, and count them. `answers` is sorted."""
+    count = 0
+    if len(answers) <= _FEW_ANSWERS:
+        for index in range(len(answers)):
+            if index == 0 or answers[index] != answers[index - 1]:
+                count = _find(keys, start, length, answers[index], found, count)
+        return count
+    for place in range(length):
+        low, high = 0, len(answers) - 1
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (
+                (middle + 1, high) if answers[middle] < keys[start + place] else (low, middle)
+            )
+        if answers[low] == keys[start + place]:
+            found[count] = place
+            count += 1
+    return count
+
+
+@kernel
+def rank_lists(
+    scores: Array,
+    offsets: Array,
+    keys: Array,
+    shared: bool,
+    answers: Array,
+    answer_offsets: Array | None,
+    found: Array,
+    outcomes: Array,
+) -> None:
+    """Fill `outcomes`. With `shared`, every case has the same keys. `found` is a row of scratch."""
+    for case in range(len(outcomes)):
+        start, stop = offsets[case], offsets[case + 1]
+        first_key = 0 if shared else start
+        if answer_offsets is None:
+            count = _find(keys, first_key, stop - start, answers[case], found, 0)
+        else:
+            several = answers[answer_offsets[case] : answer_offsets[case + 1]]
+            count = _find_any(keys, first_key, stop - start, several, found)
+        best, highest, right, right_tied = start, padding_of(scores), 0, 0
+        for place in range(count):
+            index = start + found[place]
+            ordinal = ordinal_at(scores, index)
+            if ordinal == padding_of(scores):
+                continue
+            right += 1
+            if ordinal > highest:
+                best, highest, right_tied = index, ordinal, 1
+            elif ordinal == highest:
+                best, right_tied = min(best, index), right_tied + 1
+        _store(outcomes, case, _place(scores, start, stop, best, right_tied, right))
+
+
+@kernel
+def keep_best(
+    scores: Array, offsets: Array, cases: Array, places: Array, order: Array, facts: Array
+) -> None:
+    """Shortlist each of `cases`: the places of its best scores, and stand-ins for those scores."""
+    depth, lanes = places.shape[1], lanes_of(scores)
+    best = np.empty(depth, scores.dtype)
+    for row in range(len(cases)):
+        start, stop = offsets[cases[row]], offsets[cases[row] + 1]
+        kept, floor, broken = 0, padding_of(scores), False
+        for block in range(start, stop, lanes):
+            count = min(lanes, stop - block)
+            above, _, ordinary = compare(scores, block, count, floor)
+            bits = above | (ordinary ^ ((1 << count) - 1))
+            while bits:
+                index = block + lowest_bit(bits)
+                bits &= bits - 1
+                score = scores[index]
+                if score != score:
+                    broken = True
+                    score = scores.dtype.type(np.inf)
+                if score <= floor:
+                    continue
+                slot = min(kept, depth - 1)
+                while slot and best[slot - 1] < score:
+                    best[slot], places[row, slot] = best[slot - 1], places[row, slot - 1]
+                    slot -= 1
+                best[slot], places[row, slot] = score, index - start
+                kept = min(kept + 1, depth)
+                if kept == depth:
+                    floor = best[depth - 1]
+        tie = 0
+        for slot in range(kept):
+            tie = tie if best[slot] == best[tie] else slot
+            order[row, slot] = -tie
+        _, level, ordinary = _count(scores, start, stop, floor)
+        facts[row, 0] = ordinary
+        facts[row, 1] = level - (kept - tie) if kept == depth and not broken else 0
+        if broken:
+            order[row, 0] = np.nan
+            facts[row, 0] = stop - start - _count(scores, start, stop, padding_of(scores))[1]

@@ -1,0 +1,212 @@
+"""The tally of one stratum: a float64 row of counters, a rank histogram and chance.
+
+Tallies merge by addition, and every figure is read from one. This is the only home of the tie rules.
+
+    counters | cases at rank 1..depth | chance steps 1..depth
+
+Chance falls with rank, so it is kept as steps: step j adds its height to ranks 1 to j. A case with
+one right answer among N then costs one addition, 1/N at step N.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_topk.metrics.jit import inlined, kernel
+from stream_topk.schema import batch
+from stream_topk.schema.batch import ABOVE, BEFORE, RIGHT, RIGHT_TIED, SIZE, Array
+from stream_topk.schema.settings import TIE_RULES
+
+N, UNLABELLED, PENDING, EXPIRED, TIED, ABSENT, INVALID, BEYOND, WITH_CHANCE, RANKS = range(10)
+COUNTERS = {
+    "n": N,
+    "tied": TIED,
+    "absent": ABSENT,
+    "invalid": INVALID,
+    "unlabelled": UNLABELLED,
+    "pending": PENDING,
+    "expired": EXPIRED,
+}
+CASES = slice(N, EXPIRED + 1)
+
+_EXPECTED, _OPTIMISTIC, _PESSIMISTIC, _FIRST = range(len(TIE_RULES))
+_WORTH_GROUPING = 64
+
+
+class Figures(NamedTuple):
+    """Sums over cases, each (tallies, k)."""
+
+    hits: Array
+    reciprocal_ranks: Array
+    chance_hits: Array
+
+
+def width_of(depth: int) -> int:
+    return RANKS + 2 * depth
+
+
+def histogram(tallies: Array) -> Array:
+    return tallies[:, RANKS : (tallies.shape[1] + RANKS) // 2]
+
+
+def figures(tallies: Array, k: tuple[int, ...]) -> Figures:
+    cases = histogram(tallies)
+    ranks, last = np.arange(1, cases.shape[1] + 1), np.array(k) - 1
+    chance = tallies[:, : -len(ranks) - 1 : -1].cumsum(1)[:, ::-1]
+    top = slice(k[-1])
+    sums = (
+        part.cumsum(1)[:, last]
+        for part in (cases[:, top], cases[:, top] / ranks[top], chance[:, top])
+    )
+    hits, reciprocal_ranks, chance_hits = sums
+    return Figures(whole_if_near(hits), reciprocal_ranks, whole_if_near(chance_hits))
+
+
+def whole_if_near(counts: Array) -> Array:
+    """Three thirds of a tied case are one case, whatever floating point says."""
+    whole = np.rint(counts)
+    return np.where(abs(counts - whole) < 1e-10, whole, counts)
+
+
+def hits_at(outcomes: Array, k: Array, ties: str) -> Array:
+    """Each case's share of a hit at each k, which must rise."""
+    hits = np.zeros((len(outcomes), len(k)))
+    _hits_at(outcomes, k, TIE_RULES.index(ties), np.zeros((1, width_of(k[-1]))), hits)
+    return hits
+
+
+@inlined
+def _next_chance(chance: float, wrong: int, right: int, passed: int) -> float:
+    """From the chance that a shuffle puts `passed` wrong ones first, to that of one more."""
+    return chance * (wrong - passed) / (wrong + right - passed - 1) if passed < wrong else 0.0
+
+
+@kernel
+def _add_tie(tallies: Array, row: int, outcomes: Array, case: int, ties: int) -> None:
+    depth = (tallies.shape[1] - RANKS) // 2
+    above, wrong = outcomes[case, ABOVE], outcomes[case, batch.TIED]
+    if ties != _EXPECTED:
+        above += wrong if ties == _PESSIMISTIC else outcomes[case, BEFORE] if ties == _FIRST else 0
+        tallies[row, RANKS + above if above < depth else BEYOND] += 1
+        return
+    right = outcomes[case, RIGHT_TIED]
+    chance, left = right / (wrong + right), 1.0
+    for passed in range(min(wrong + 1, depth - above)):
+        tallies[row, RANKS + above + passed] += chance
+        left -= chance
+        chance = _next_chance(chance, wrong, right, passed)
+    if above + wrong >= depth:
+        tallies[row, BEYOND] += max(left, 0.0)
+
+
+@kernel
+def _add_chance(tallies: Array, row: int, wrong: int, right: int) -> None:
+    depth = (tallies.shape[1] - RANKS) // 2
+    chance = right / (wrong + right)
+    for passed in range(min(wrong + 1, depth)):
+        following = _next_chance(chance, wrong, right, passed) if passed + 1 < depth else 0.0
+        tallies[row, RANKS + depth + passed] += chance - following
+        chance = following
+
+
+@inlined
+def _add_plain(tallies: Array, row: int, above: int, size: int, cases: int) -> None:
+    """Add cases that have one right answer and no tie."""
+    depth = (tallies.shape[1] - RANKS) // 2
+    at = np.uint64(row)
+    tallies[at, N] += cases
+    tallies[at, np.uint64(RANKS + above if above < depth else BEYOND)] += cases
+    if size > 0:
+        tallies[at, WITH_CHANCE] += cases
+        tallies[at, np.uint64(RANKS + depth + min(size, depth) - 1)] += cases / size
+
+
+@inlined
+def _is_plain(outcomes: Array, case: int) -> bool:
+    state, tied, right = outcomes[case, ABOVE], outcomes[case, batch.TIED], outcomes[case, RIGHT]
+    return (state >= 0) & (tied == 0) & (right == 1)  # type: ignore[no-any-return]
+
+
+@kernel
+def _add_other(tallies: Array, row: int, outcomes: Array, case: int, ties: int) -> None:
+    state, size, right = outcomes[case, ABOVE], outcomes[case, SIZE], outcomes[case, RIGHT]
+    if state < batch.INVALID:
+        tallies[row, UNLABELLED] += state == batch.UNLABELLED
+        tallies[row, PENDING] += state == batch.PENDING
+        tallies[row, EXPIRED] += state == batch.EXPIRED
+        return
+    tallies[row, N] += 1
+    tallies[row, WITH_CHANCE] += size >= 0
+    if 0 < right <= size:
+        _add_chance(tallies, row, size - right, right)
+    if state < 0:
+        tallies[row, ABSENT if state == batch.ABSENT else INVALID] += 1
+    else:
+        tallies[row, TIED] += outcomes[case, batch.TIED] > 0
+        _add_tie(tallies, row, outcomes, case, ties)
+
+
+@kernel
+def add_cases(
+    tallies: Array, overall: bool, rows: Array, outcomes: Array, ties: int, late: bool
+) -> None:
+    """Add each case to the tallies that `rows` (dimensions, cases) names, and to 0 if `overall`.
+
+    Late cases were counted as pending before.
+    """
+    for dimension in range(len(rows)):
+        for case in range(len(outcomes)):
+            row = rows[dimension, case]
+            if _is_plain(outcomes, case):
+                _add_plain(tallies, row, outcomes[case, ABOVE], outcomes[case, SIZE], 1)
+            else:
+                _add_other(tallies, row, outcomes, case, ties)
+            if late:
+                tallies[row, PENDING] -= 1
+    if not overall or not len(outcomes):
+        return
+    # Additions to one tally wait for each other, so alike cases are first counted as integers.
+    depth, usual = (tallies.shape[1] - RANKS) // 2, outcomes[0, SIZE]
+    grouped = len(outcomes) > _WORTH_GROUPING + depth
+    alike = np.zeros(depth + 1 if grouped else 0, np.int64)
+    for case in range(len(outcomes)):
+        above, size = outcomes[case, ABOVE], outcomes[case, SIZE]
+        if not _is_plain(outcomes, case):
+            _add_other(tallies, 0, outcomes, case, ties)
+        elif grouped and size == usual:
+            alike[np.uint64(min(above, depth))] += 1
+        else:
+            _add_plain(tallies, 0, above, size, 1)
+    for above in range(len(alike)):
+        _add_plain(tallies, 0, above, usual, alike[above])
+    if late:
+        tallies[0, PENDING] -= len(outcomes)
+
+
+@kernel
+def add_tallies(target: Array, rows: Array, tallies: Array) -> None:
+    """target[rows] += tallies, where rows may repeat."""
+    for index in range(len(rows)):
+        into, added = target[rows[index]], tallies[index]
+        for column in range(len(into)):
+            into[column] += added[column]
+
+
+@kernel
+def _hits_at(outcomes: Array, k: Array, ties: int, scratch: Array, hits: Array) -> None:
+    for case in range(len(outcomes)):
+        above = outcomes[case, ABOVE]
+        if not 0 <= above < k[-1]:
+            continue
+        if outcomes[case, batch.TIED] == 0:
+            for index in range(len(k)):
+                hits[case, index] = above < k[index]
+            continue
+        _add_tie(scratch, 0, outcomes, case, ties)
+        share = 0.0
+        for index in range(len(k)):
+            while above < k[index]:
+                share += scratch[0, RANKS + above]
+                scratch[0, RANKS + above] = 0
+                above += 1
+            hits[case, index] = min(share, 1.0)
