@@ -48,8 +48,8 @@ class Engine:
         self.snapshot = pl.DataFrame()
         """The latest published frame. It is replaced, never changed."""
         self.published_at = clock()
-        self.problem: str | None = "starting"
-        """Why batches are not being accepted."""
+        self.warnings: list[Callable[[], str | None]] = []
+        """Each says what is amiss, if anything, in a part that batches do not depend on."""
         self.commits = 0
         self.failed_commits = 0
         self.commit_seconds = 0.0
@@ -63,9 +63,16 @@ class Engine:
         self._started = time.monotonic()
         self._worker = ThreadPoolExecutor(1, "stream-topk-count")
 
+    @property
+    def problem(self) -> str | None:
+        """Why batches are not being accepted."""
+        return self.intake.problem
+
     async def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call a function on the thread that owns the monitor."""
-        return await asyncio.get_running_loop().run_in_executor(self._worker, function, *arguments)
+        call = asyncio.get_running_loop().run_in_executor(self._worker, function, *arguments)
+        # Messages already taken off a socket must be counted even if their task is cancelled.
+        return await asyncio.shield(call)
 
     def want_commit(self, urgently: bool = False) -> None:
         self.changed.set()
@@ -89,17 +96,20 @@ class Engine:
     def health(self) -> dict[str, Any]:
         """The daemon's own state. Safe to call on the event loop.
 
-        `counters` only rise; `gauges` go either way. `intake.COUNTERS` explains most of the former.
+        `counters` only rise; `gauges` go either way. docs/daemon.md explains each.
         """
         return {
             "ready": self.problem is None,
             "problem": self.problem,
+            "warnings": [text for ask in self.warnings for text in filter(None, [ask()])],
             "now": self.clock(),
             "published_at": self.published_at,
             "last_batch_at": self.intake.last_batch_at,
             "addresses": self.addresses,
             "counters": {
                 **self.intake.counters,
+                "denied_connections": self.sockets.denied,
+                "forgotten_producers": self.intake.sequences.forgotten,
                 "commits": self.commits,
                 "failed_commits": self.failed_commits,
             },

@@ -13,12 +13,13 @@ from stream_topk.schema.alerting import Alerting
 from stream_topk.schema.baseline import BaselineSpec, parse_baseline
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.settings import Counting, seconds
+from stream_topk.schema.wire import DEFAULT_ADDRESS
 
 MAX_CONFIG_BYTES = 1 << 20
 
 _ADDRESSES = ("listen", "pull", "subscribe", "publish", "shards")
-_PATHS = ("data", "secret_key", "allowed_keys", "token_file")
-_DURATIONS = ("history_minutes", "history_hours", "history_days", "shard_poll", "shard_stale")
+_PATHS = ("data", "keys")
+_DURATIONS = ("history_minutes", "history_hours", "history_days", "shard_poll", "shard_timeout")
 
 
 class Config(Counting, kw_only=True, forbid_unknown_fields=True):
@@ -29,7 +30,7 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
 
     windows: tuple[str, ...] = ("5m", "1h", "1d")
 
-    listen: tuple[str, ...] = ("tcp://127.0.0.1:5750",)
+    listen: tuple[str, ...] = (DEFAULT_ADDRESS,)
     pull: tuple[str, ...] = ()
     subscribe: tuple[str, ...] = ()
     publish: tuple[str, ...] = ()
@@ -41,16 +42,15 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
     baselines: dict[str, BaselineSpec] = msgspec.field(default_factory=dict)
     alerts: Alerting = msgspec.field(default_factory=Alerting)
 
-    max_message_bytes: int = 64 << 20
     max_producers: int = 10_000
     max_streams: int = 100
     max_refused: int = 100
     """Refused batches kept for inspection."""
 
-    secret_key: Path | None = None
-    allowed_keys: Path | None = None
-    token_file: Path | None = None
+    keys: Path | None = None
+    """A folder from `stream-topk keygen`. With it, sockets need a listed key and HTTP the token."""
     insecure: bool = False
+    """Listen beyond loopback without `keys`."""
 
     history_minutes: str = "2d"
     """How long history keeps one row a minute; the next two likewise for hours and days."""
@@ -60,9 +60,9 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
     """Rows of one resolution in one history file; the oldest beyond it are rolled up early."""
 
     shards: tuple[str, ...] = ()
-    """URLs or folders of other daemons. With any, this daemon adds them up and takes no batches."""
+    """HTTP addresses of other daemons. With any, this daemon adds them up and takes no batches."""
     shard_poll: str = "2s"
-    shard_stale: str = "30s"
+    shard_timeout: str = "30s"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,0 +1,100 @@
+"""`stream-topk serve`."""
+
+import logging
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from stream_topk.cli.options import USUAL_COUNTING, CountingFlags
+
+if TYPE_CHECKING:
+    from stream_topk.daemon.engine import Engine
+    from stream_topk.schema.config import Config
+
+Several = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
+
+
+def serve(
+    config: Path | None = None,
+    /,
+    *,
+    listen: Several = (),
+    pull: Several = (),
+    subscribe: Several = (),
+    publish: Several = (),
+    http: str | None = None,
+    data: Path | None = None,
+    baseline: str | None = None,
+    shard: Several = (),
+    keys: Path | None = None,
+    insecure: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
+    counting: CountingFlags = USUAL_COUNTING,
+) -> None:
+    """Run the daemon until SIGTERM or Ctrl-C. Flags take precedence over the config file.
+
+    Parameters
+    ----------
+    config
+        A TOML file of settings.
+    listen
+        Where producers connect; tcp://127.0.0.1:5750 unless set. Port 0 picks a free one.
+    pull
+        Where PUSH sockets may send plain JSON or MessagePack, best effort.
+    subscribe
+        A PUB socket to take plain JSON or MessagePack from, best effort.
+    publish
+        Where to publish alerts and snapshots.
+    http
+        HOST:PORT of the dashboard and API; 127.0.0.1:8750 unless set.
+    data
+        The folder for state, snapshot and history; stream-topk-data unless set.
+    baseline
+        A reference stratum (heavy_atoms=<=19), published figures (1=0.7,5=0.9) or a saved run.
+    shard
+        The URL or folder of a daemon to add up, in place of taking batches; repeatable.
+    keys
+        A folder from keygen. Needed to listen beyond loopback.
+    insecure
+        Listen beyond loopback with no keys and no token.
+    """
+    import asyncio
+
+    from stream_topk.schema.config import load_config
+
+    flags = {"listen": listen, "pull": pull, "subscribe": subscribe, "publish": publish}
+    others = {"http": http, "data": data, "baseline": baseline, "shards": shard, "keys": keys}
+    given = {name: value for name, value in (flags | others).items() if value}
+    settings = load_config(config, insecure=insecure or None, **given, **counting.given())
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("stream_topk").setLevel(logging.INFO)
+    asyncio.run(_until_signalled(settings))
+
+
+async def _until_signalled(config: "Config") -> None:
+    import asyncio
+
+    async def run() -> None:
+        from stream_topk.daemon.service import serve
+
+        await serve(config, started=_announce)
+
+    def stop() -> None:
+        # A second signal must not cut the last commit short.
+        if not task.cancelling():
+            task.cancel()
+
+    task = asyncio.create_task(run())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
+
+
+def _announce(engine: "Engine") -> None:
+    places = {**engine.addresses, "http": f"http://{engine.addresses['http']}"}
+    for name, place in {**places, "data": str(engine.config.data)}.items():
+        print(f"{name:10}{place}")
+    print("ready", flush=True)

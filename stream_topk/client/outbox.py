@@ -1,0 +1,174 @@
+"""Everything sent and not yet durable. One thread at a time; nothing here blocks.
+
+A send is first gathered with others of its form. A group is then sealed into messages, each of
+which belongs to one link from when it is numbered until it is acknowledged.
+"""
+
+import logging
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Iterable
+from time import monotonic
+
+import numpy as np
+import zmq
+
+from stream_topk.client.keys import ClientKey
+from stream_topk.client.link import Link, Message
+from stream_topk.client.packing import ANY_SHARD, Reducer, bodies
+from stream_topk.schema.batch import Batch
+from stream_topk.schema.errors import InputError
+from stream_topk.schema.splicing import concatenate, form_of, is_late
+
+GATHER_BYTES = 1 << 20
+KEPT_REASONS = 5
+
+_BYTES_PER_MESSAGE = 200
+_SLOW = "no acknowledgement yet"
+_SILENT = "no answer; is the daemon running there, and does it accept this producer's key?"
+log = logging.getLogger("stream_topk.producer")
+
+
+class Outbox:
+    def __init__(
+        self, addresses: list[str], stream: str, key: ClientKey | None, capacity: int, reduce: bool
+    ) -> None:
+        self._context = zmq.Context()
+        try:
+            self.links = [Link(address, stream, key, self._context) for address in addresses]
+        except BaseException:
+            self._context.destroy()
+            raise
+        self.reducer = Reducer(reduce)
+        self.held_bytes = 0
+        self.sealed = 0
+        self.unreported_drops = 0
+        self.reasons: list[str] = []
+        self.progressed = monotonic()
+        self._capacity = capacity
+        self._gather_limit = min(GATHER_BYTES, capacity // 4)
+        self._groups: dict[Hashable, list[Batch]] = {}
+        self._gathered_bytes = self._unhurried_bytes = self._turn = 0
+        self._gathered_since = 0.0
+        self._forms_with_ids: dict[bool, Hashable] = {}
+        self._unrouted: deque[Message] = deque()
+        self._open: OrderedDict[Message, int] = OrderedDict()
+
+    def is_empty(self) -> bool:
+        return not self.held_bytes and not self.unreported_drops
+
+    def has_room(self, weight: int) -> bool:
+        """A send larger than the whole buffer is taken when the buffer is empty."""
+        return self.held_bytes + weight <= self._capacity or not self.held_bytes
+
+    def is_durable(self, sealed: int) -> bool:
+        """Whether the first `sealed` messages are all acknowledged."""
+        return next(iter(self._open.values()), sealed) >= sealed
+
+    def gather(self, batch: Batch, weight: int) -> None:
+        """Take a small, detached batch."""
+        form = form_of(batch)
+        # Of two cases or labels with one id the first stands, so these must keep their order.
+        if batch.ids is not None and self._forms_with_ids.setdefault(is_late(batch), form) != form:
+            self.seal()
+            self._forms_with_ids[is_late(batch)] = form
+        if not self._groups:
+            self._gathered_since = monotonic()
+        self._groups.setdefault(form, []).append(batch)
+        self.held_bytes += weight
+        self._gathered_bytes += weight
+        if self._gathered_bytes >= self._gather_limit:
+            self.seal()
+            self.exchange()
+
+    def post(self, parts: Iterable[tuple[int, bytes, int]]) -> None:
+        """Take a large batch that is already packed."""
+        self.seal()
+        self._queue(parts, monotonic())
+        self.exchange()
+
+    def seal(self) -> None:
+        for form in list(self._groups):
+            parts = self._pack(self._groups[form])
+            del self._groups[form]
+            self._queue(parts, self._gathered_since)
+        self.held_bytes -= self._gathered_bytes
+        self._gathered_bytes = 0
+        self._forms_with_ids.clear()
+
+    def report_drops(self) -> None:
+        if self.unreported_drops:
+            self._place(Message(b"", 0, monotonic(), self.unreported_drops), ANY_SHARD)
+            self.unreported_drops = 0
+
+    def exchange(self, hurry: bool = False) -> None:
+        """Read replies and send what can be sent. To hurry is to ask for commits."""
+        now = monotonic()
+        for link in self.links:
+            self._receive(link, now)
+        up = [link for link in self.links if link.is_up(now)]
+        if up:
+            self.report_drops()
+        while up and self._unrouted:
+            self._turn += 1
+            up[self._turn % len(up)].held.append(self._unrouted.popleft())
+        if self._unhurried_bytes > self._capacity // 4:
+            hurry, self._unhurried_bytes = True, 0
+        for link in self.links:
+            if hurry:
+                link.ask_for_commit()
+            link.transmit(now)
+
+    def undelivered(self) -> str:
+        """What is still held, and why, as far as can be told."""
+        now = monotonic()
+        states = [
+            f"{link.address}: {link.error or (_SLOW if link.is_up(now) else _SILENT)}"
+            for link in self.links
+            if link.held or self._unrouted
+        ]
+        cases = sum(message.cases for message in self._open)
+        return f"{cases:,} cases are not yet durable; {'; '.join(states)}"
+
+    def close(self) -> None:
+        for link in self.links:
+            link.close(monotonic())
+        self._context.term()
+
+    def _pack(self, group: list[Batch]) -> list[tuple[int, bytes, int]]:
+        try:
+            batch = concatenate(group)
+            if self.reducer.kind_of(batch) in self.reducer.compiled:
+                batch = self.reducer.reduce(batch)
+            return list(bodies(batch, np.cumsum([sent.size for sent in group]), len(self.links)))
+        except InputError as error:
+            if len(group) == 1:
+                self._refuse(str(error))
+                return []
+        half = len(group) // 2
+        return self._pack(group[:half]) + self._pack(group[half:])
+
+    def _queue(self, parts: Iterable[tuple[int, bytes, int]], given: float) -> None:
+        for shard, body, cases in parts:
+            self._place(Message(body, cases, given), shard)
+
+    def _place(self, message: Message, shard: int) -> None:
+        self._open[message] = self.sealed
+        self.sealed += 1
+        self.held_bytes += len(message.body) + _BYTES_PER_MESSAGE
+        self._unhurried_bytes += len(message.body)
+        (self._unrouted if shard == ANY_SHARD else self.links[shard].held).append(message)
+
+    def _receive(self, link: Link, now: float) -> None:
+        done, reasons = link.receive(now)
+        self.reducer.terms = link.terms or self.reducer.terms
+        for message in done:
+            del self._open[message]
+            self.held_bytes -= len(message.body) + _BYTES_PER_MESSAGE
+            self.progressed = now
+        for reason in reasons:
+            self._refuse(reason)
+
+    def _refuse(self, reason: str) -> None:
+        if reason not in self.reasons and len(self.reasons) < KEPT_REASONS:
+            self.reasons.append(reason)
+            log.warning("a batch was refused: %r", reason)

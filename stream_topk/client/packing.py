@@ -1,0 +1,100 @@
+"""Sends to message bodies: reduce wide matrices, route by id, and keep each body small enough."""
+
+import zlib
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stream_topk.schema.batch import Array, Batch, as_list
+from stream_topk.schema.errors import InputError
+from stream_topk.schema.packed import pack
+from stream_topk.schema.splicing import detach, take
+from stream_topk.schema.wire import MAX_BODY_BYTES, Terms
+
+if TYPE_CHECKING:
+    from stream_topk.metrics.confidence import Sampler
+
+NARROW_BYTES = 128
+"""Rows up to this size are shipped whole: reducing them would save next to nothing."""
+PART_BYTES = 8 << 20
+ANY_SHARD = -1
+
+_BYTES_PER_KEPT_CANDIDATE = 12
+
+
+def shard_of(case_id: str, shards: int) -> int:
+    """The shard that owns an id. Producers in every language and release must agree on this."""
+    return zlib.crc32(case_id.encode()) % shards
+
+
+class Reducer:
+    """Turns wide score matrices into outcomes, where that cannot change what the daemon counts."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.terms: Terms | None = None
+        self.compiled: set[Hashable] = set()
+        """The kinds that have been reduced once, and so no longer wait for numba."""
+        self._enabled = enabled
+
+    def kind_of(self, batch: Batch) -> Hashable | None:
+        """Which compiled code would reduce this batch; None if it should travel as it is."""
+        scores, labels, terms = batch.scores, batch.labels, self.terms
+        if not self._enabled or scores is None or labels is None or batch.offsets is not None:
+            return None
+        row_bytes = scores.shape[1] * scores.itemsize
+        named, waits = batch.candidates is not None, batch.ids is not None
+        if named or waits:
+            if terms is None or terms.match or (named and terms.dedupe):
+                return None
+            row_bytes -= waits * _BYTES_PER_KEPT_CANDIDATE * terms.depth
+        if row_bytes <= NARROW_BYTES:
+            return None
+        return scores.dtype, named, waits, labels.offsets is None
+
+    def reduce(self, batch: Batch) -> Batch:
+        reduce, sampler = self._kernels
+        ranked = reduce(batch, self.terms.depth if self.terms else 0)
+        ranked.signals = sampler.signals(batch, monotonic())
+        return ranked
+
+    @cached_property
+    def _kernels(self) -> "tuple[Callable[[Batch, int], Batch], Sampler]":
+        from stream_topk.metrics.confidence import Sampler
+        from stream_topk.metrics.reduction import reduce
+
+        return reduce, Sampler()
+
+
+def bodies(batch: Batch, ends: Array, shards: int) -> Iterator[tuple[int, bytes, int]]:
+    """Each body with its shard and its number of cases. `ends` cuts the batch into its sends."""
+    if shards == 1 or batch.ids is None:
+        yield from _split(batch, ends, 0 if shards == 1 else ANY_SHARD)
+        return
+    try:
+        owners = np.array([shard_of(id, shards) if id else ANY_SHARD for id in as_list(batch.ids)])
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object!a:.60} is not valid Unicode text", "ids") from None
+    for shard in np.unique(owners).tolist():
+        yield from _split(*_part(batch, ends, np.flatnonzero(owners == shard)), shard)
+
+
+def _split(batch: Batch, ends: Array, shard: int) -> Iterator[tuple[int, bytes, int]]:
+    if batch.size == 1 or detach(batch, copy=False) <= PART_BYTES:
+        body = pack(batch, ends)
+        if len(body) <= MAX_BODY_BYTES:
+            yield shard, body, batch.size
+            return
+        if batch.size == 1:
+            raise InputError(
+                f"one case takes over {MAX_BODY_BYTES:,} bytes, the most for a message"
+            )
+    for rows in np.array_split(np.arange(batch.size), 2):
+        yield from _split(*_part(batch, ends, rows), shard)
+
+
+def _part(batch: Batch, ends: Array, rows: Array) -> tuple[Batch, Array]:
+    part_ends = np.unique(np.searchsorted(rows, ends))
+    return take(batch, rows), part_ends[part_ends > 0]

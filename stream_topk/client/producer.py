@@ -1,0 +1,280 @@
+"""`Producer`: the calls that a model server makes, and all the waiting that they involve.
+
+One lock guards the outbox. Callers do most of the work as they send; a courier thread, alive only
+while there is something to deliver, does the rest. It is not a daemon thread, so that a script or a
+multiprocessing worker that simply ends still delivers what it sent.
+"""
+
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic, sleep
+from typing import Any, Self
+
+import numpy as np
+import zmq
+
+from stream_topk.client.keys import load_key
+from stream_topk.client.outbox import Outbox, log
+from stream_topk.client.packing import bodies
+from stream_topk.schema.batch import Batch
+from stream_topk.schema.errors import DeliveryError, InputError
+from stream_topk.schema.reading import read_batch
+from stream_topk.schema.settings import DEFAULT_STREAM
+from stream_topk.schema.splicing import detach
+from stream_topk.schema.wire import DEFAULT_ADDRESS, check_stream, late_batch
+
+LINGER_SECONDS = 0.05
+"""The longest that a send waits for company."""
+
+_REDUCE_AT_ONCE_BYTES = 96 << 10
+_PACK_AT_ONCE_BYTES = 256 << 10
+_COURIER_IDLE_SECONDS = 10
+_WAIT_MILLISECONDS = 5
+_producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
+
+
+class RefusedError(DeliveryError, InputError):
+    """The daemon refused a batch, for the reason given. All other batches were counted."""
+
+
+class Producer:
+    """Sends cases to a daemon, or to several shards, so that each is counted exactly once.
+
+    `on_full` says what `send` does when `buffer_bytes` are waiting for acknowledgement: "block"
+    waits up to `timeout` seconds for room, and "drop" discards the batch and tells the daemon.
+    `reduce=False` ships whole score matrices. `key` is a file from `stream-topk keygen`.
+    """
+
+    _outbox: Outbox | None
+
+    def __init__(
+        self,
+        address: str | Sequence[str] = DEFAULT_ADDRESS,
+        *,
+        on_full: str = "block",
+        timeout: float = 30,
+        reduce: bool = True,
+        stream: str = DEFAULT_STREAM,
+        buffer_bytes: int = 64 << 20,
+        key: str | os.PathLike[str] | None = None,
+    ) -> None:
+        addresses: list[Any] = list(address) if isinstance(address, list | tuple) else [address]
+        if not addresses or not all(isinstance(one, str) for one in addresses):
+            raise InputError(f"give one such as {DEFAULT_ADDRESS!r}, or a list of them", "address")
+        if len(set(addresses)) < len(addresses):
+            raise InputError("list each shard once", "address")
+        if on_full not in ("block", "drop"):
+            raise InputError(f'{on_full!r} is not "block" or "drop"', "on_full")
+        if not isinstance(timeout, int | float) or not timeout >= 0:
+            raise InputError(f"{timeout!r} is not a number of seconds", "timeout")
+        if not isinstance(buffer_bytes, int) or buffer_bytes < 1:
+            raise InputError(f"{buffer_bytes!r} is not a number of bytes", "buffer_bytes")
+        self._block, self._timeout = on_full == "block", timeout
+        self._new_outbox = partial(
+            Outbox, addresses, check_stream(stream), load_key(key), buffer_bytes, reduce
+        )
+        self._closed = False
+        self._reset()
+        self._connected().exchange()
+        _producers.add(self)
+
+    def send(
+        self,
+        scores: Any = None,
+        labels: Any = None,
+        *,
+        candidates: Any = None,
+        ranks: Any = None,
+        by: Any = None,
+        time: Any = None,
+        ids: Any = None,
+    ) -> None:
+        """Queue a batch, given as to `Evaluator.update`. The arrays may be reused at once."""
+        batch = read_batch(scores, labels, candidates, ranks, by, time, ids)
+        if not batch.size:
+            return
+        size = 0 if batch.scores is None else batch.scores.nbytes
+        outbox = self._outbox or self._connected()
+        reducer = outbox.reducer
+        kind = reducer.kind_of(batch)
+        # The first of a kind is reduced here, so that the courier never has to wait for numba.
+        if kind is not None and (size >= _REDUCE_AT_ONCE_BYTES or kind not in reducer.compiled):
+            batch, size = reducer.reduce(batch), 0
+            reducer.compiled.add(kind)
+        else:
+            batch.check_positions()
+        self._submit(outbox, batch, large=size >= _PACK_AT_ONCE_BYTES)
+
+    def send_labels(self, ids: Any, labels: Any) -> None:
+        """Queue labels for cases sent, or still to be sent, with these ids."""
+        batch = late_batch(ids, labels)
+        if batch.size:
+            self._submit(self._connected(), batch, large=False)
+
+    def flush(self) -> None:
+        """Return once all that was sent is durable.
+
+        Raises `DeliveryError` after `timeout` seconds, while delivery goes on in the background.
+        It also raises, once, if the daemon has refused a batch since the last flush.
+        """
+        with self._lock:
+            if (outbox := self._outbox) is None:
+                return
+            outbox.seal()
+            outbox.report_drops()
+            self._wait(outbox, partial(outbox.is_durable, outbox.sealed))
+            reasons, outbox.reasons = outbox.reasons, []
+        if reasons:
+            raise RefusedError("refused: " + "; also ".join(reasons))
+
+    def close(self) -> None:
+        """Flush, then disconnect. If the flush fails, what it could not deliver is given up."""
+        self._closed = True
+        try:
+            self.flush()
+        finally:
+            with self._lock:
+                outbox, self._outbox = self._outbox, None
+                if outbox is not None:
+                    outbox.close()
+
+    async def aflush(self) -> None:
+        """`flush`, without holding up the event loop."""
+        import asyncio
+
+        await asyncio.to_thread(self.flush)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        try:
+            self.close()
+        except DeliveryError as failure:
+            if error is None:
+                raise
+            error.add_note(f"While closing the producer: {failure}")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *failure: Any) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__, *failure)
+
+    def _reset(self) -> None:
+        self.dropped = 0
+        """Cases discarded under `on_full="drop"`."""
+        self._lock = threading.Lock()
+        self._outbox = None
+        self._courier: threading.Thread | None = None
+        self._gave_up = False
+
+    def _connected(self) -> Outbox:
+        with self._lock:
+            self._check_open()
+            self._outbox = self._outbox or self._new_outbox()
+            return self._outbox
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise DeliveryError("this producer is closed")
+
+    def _submit(self, outbox: Outbox, batch: Batch, large: bool) -> None:
+        weight = detach(batch, copy=not large)
+        parts = None
+        if large or weight >= _PACK_AT_ONCE_BYTES:
+            parts = list(bodies(batch, np.array([batch.size]), len(outbox.links)))
+        with self._lock:
+            self._check_open()
+            if not outbox.has_room(weight):
+                if not self._block:
+                    self.dropped += batch.size
+                    outbox.unreported_drops += batch.size
+                    return
+                outbox.seal()
+                self._wait(outbox, partial(outbox.has_room, weight), "the buffer is full: ")
+            if parts is None:
+                outbox.gather(batch, weight)
+            else:
+                outbox.post(parts)
+            if self._courier is None:
+                self._start_courier(outbox)
+
+    def _wait(self, outbox: Outbox, done: Callable[[], bool], context: str = "") -> None:
+        """Exchange messages until done. Called with the lock, which others get in between."""
+        deadline = monotonic() + self._timeout
+        outbox.exchange(hurry=True)
+        while not done():
+            if monotonic() >= deadline:
+                raise DeliveryError(f"{context}after {self._timeout:g} s, {outbox.undelivered()}")
+            descriptors = [(link.descriptor, zmq.POLLIN) for link in outbox.links]
+            try:
+                self._lock.release()
+                zmq.zmq_poll(descriptors, _WAIT_MILLISECONDS)
+            finally:
+                self._lock.acquire()
+            if self._outbox is outbox:
+                outbox.exchange(hurry=True)
+            elif not done():
+                raise DeliveryError("this producer was closed before all was delivered")
+
+    def _start_courier(self, outbox: Outbox) -> None:
+        self._gave_up = False
+        courier = threading.Thread(target=self._deliver, name="stream-topk-courier", daemon=False)
+        try:
+            courier.start()
+            self._courier = courier
+        except RuntimeError:
+            # The interpreter is exiting and starts no more threads.
+            outbox.seal()
+            self._wait(outbox, outbox.is_empty)
+
+    def _deliver(self) -> None:
+        busy_at = main_seen_at = monotonic()
+        while True:
+            sleep(LINGER_SECONDS)
+            now, exiting = monotonic(), not threading.main_thread().is_alive()
+            main_seen_at = main_seen_at if exiting else now
+            with self._lock:
+                if (outbox := self._outbox) is None:
+                    return
+                # Cleared first, so that after a failure here the next send starts a new courier.
+                courier, self._courier = self._courier, None
+                outbox.seal()
+                outbox.exchange(hurry=exiting)
+                if outbox.is_empty():
+                    if exiting or now - busy_at > _COURIER_IDLE_SECONDS:
+                        return
+                elif exiting and now - max(main_seen_at, outbox.progressed) > self._timeout:
+                    self._gave_up = True
+                    log.error("giving up at exit: %s", outbox.undelivered())
+                    return
+                else:
+                    busy_at = now
+                self._courier = courier
+
+
+def _flush_all() -> None:
+    for producer in list(_producers):
+        if not producer._gave_up:
+            try:
+                producer.flush()
+            except DeliveryError as error:
+                log.error("at exit: %s", error)
+
+
+def _start_afresh_in_child() -> None:
+    # What the parent holds is the parent's to deliver, and its sockets are dead here.
+    for producer in _producers:
+        producer._reset()
+
+
+atexit.register(_flush_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh_in_child)

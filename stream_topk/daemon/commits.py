@@ -1,0 +1,110 @@
+"""The commit loop: capture, make durable, and only then acknowledge and publish.
+
+Counts, sequence numbers and the monitor's state are captured in one call on the worker thread, so
+a commit always falls between two messages.
+"""
+
+import asyncio
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+
+from stream_topk.daemon.engine import Engine
+from stream_topk.daemon.ingest import Ingest
+from stream_topk.daemon.intake import log
+from stream_topk.daemon.publishing import Publishing
+from stream_topk.monitor.sequence import Progress, stored
+from stream_topk.store.state import Store
+
+TICK_SECONDS = 1.0
+COMMIT_SECONDS = 0.2
+RETRY_SECONDS = 0.5
+
+
+class Commits:
+    def __init__(self, engine: Engine, store: Store, ingest: Ingest, publishing: Publishing):
+        self._engine, self._store = engine, store
+        self._ingest, self._publishing = ingest, publishing
+        self._disk = ThreadPoolExecutor(1, "stream-topk-commit")
+        self._progress: dict[str, Progress | None] = {}
+        self._frame: pl.DataFrame | None = None
+        self._ticked = -TICK_SECONDS
+
+    async def run(self) -> None:
+        engine = self._engine
+        while True:
+            began = time.monotonic()
+            try:
+                await self.commit()
+            except OSError as error:
+                await self._retry(error)
+            await _until(engine.urgent, began + COMMIT_SECONDS)
+            if not self._publishing.is_behind():
+                await _until(engine.changed, began + TICK_SECONDS)
+
+    async def commit(self, final: bool = False) -> None:
+        engine = self._engine
+        if final:
+            # A write whose task was cancelled may still be running; staging must wait for it.
+            await asyncio.wrap_future(self._disk.submit(lambda: None))
+        engine.changed.clear()
+        engine.urgent.clear()
+        engine.captures += 1
+        await engine.run(self._capture, final)
+        await self._write()
+
+    def close(self) -> None:
+        self._disk.shutdown()
+
+    def _capture(self, final: bool) -> None:
+        engine = self._engine
+        monitor, now = engine.monitor, engine.clock()
+        if abs(now - self._ticked) >= TICK_SECONDS / 2:
+            self._ticked = now
+            monitor.tick(now)
+        # Before staging: a snapshot may itself change state, and all that it shows must be durable.
+        if (frame := self._publishing.capture(now, final)) is not None:
+            self._frame = frame
+        progress = engine.intake.sequences.changes()
+        self._progress |= progress
+        self._store.stage(
+            monitor=monitor.changes(), sequence=stored(progress), intake=engine.intake.changes()
+        )
+
+    async def _write(self) -> None:
+        engine, began = self._engine, time.monotonic()
+        await asyncio.wrap_future(self._disk.submit(self._store.commit))
+        if self._progress:
+            engine.commit_seconds = time.monotonic() - began
+            self._ingest.answer(self._ingest.dialogue.acknowledge(self._progress))
+            self._progress = {}
+        if self._frame is not None:
+            self._publishing.publish(self._frame)
+            self._frame = None
+        engine.commits += 1
+        engine.durable_capture = engine.captures
+        engine.committed.fire()
+
+    async def _retry(self, error: OSError) -> None:
+        engine = self._engine
+        log.error("cannot commit, so no batch is accepted until it can: %s", error)
+        while True:
+            engine.failed_commits += 1
+            engine.intake.problem = f"the daemon cannot write its state: {error}"
+            await asyncio.sleep(RETRY_SECONDS)
+            try:
+                await self._write()
+                break
+            except OSError as again:
+                error = again
+        engine.intake.problem = None
+        engine.want_commit()
+        log.info("committing again")
+
+
+async def _until(event: asyncio.Event, deadline: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(deadline - time.monotonic()):
+            await event.wait()

@@ -1,0 +1,144 @@
+"""The packed body: a Batch as a MessagePack outline followed by its raw arrays.
+
+Compiled kernels index these arrays without bounds checks, so `unpack` trusts nothing: whatever it
+returns is as well formed as a batch from `read_batch`.
+"""
+
+import math
+import struct
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from stream_topk.schema.batch import BFLOAT16, Array, Batch, Labels, Shortlists, Signals
+from stream_topk.schema.errors import InputError
+from stream_topk.schema.soundness import check_batch
+from stream_topk.schema.wire import MAX_BODY_BYTES, UNDECODABLE, Buffer, OversizedError
+
+# 0xC1 begins neither MessagePack nor UTF-8. The last byte is the format's version.
+MAGIC = b"\xc1tk\x01"
+
+_PREFIX = struct.Struct("<4sI")
+_ALIGNMENT = 8
+_NUMBERS = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"]
+_DTYPES = {name: np.dtype(name) for name in _NUMBERS} | {"bf2": BFLOAT16}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+_Size = Annotated[int, Meta(ge=0, le=MAX_BODY_BYTES)]
+_Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class _Stored(Struct, forbid_unknown_fields=True):
+    dtype: str
+    shape: Annotated[tuple[_Size, ...], Meta(min_length=1, max_length=2)]
+    at: _Size
+
+
+class _Outline(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    ends: _Stored
+    """Where each of the sends in this message ends, in cases."""
+    scores: _Stored | None = None
+    labels: _Stored | list[str] | None = None
+    label_offsets: _Stored | None = None
+    known: _Stored | None = None
+    candidates: _Stored | list[str] | None = None
+    offsets: _Stored | None = None
+    outcomes: _Stored | None = None
+    by: dict[str, str | _Int64 | float | _Stored | list[str]] | None = None
+    time: _Int64 | _Stored | None = None
+    ids: list[str] | None = None
+    shortlists: tuple[_Stored, _Stored, _Stored] | None = None
+    signals: tuple[_Stored, _Stored] | None = None
+
+
+_DECODER = msgspec.msgpack.Decoder(_Outline)
+
+
+def is_packed(body: Buffer) -> bool:
+    return body[:1] == MAGIC[:1]
+
+
+def pack(batch: Batch, ends: Array) -> bytes:
+    """Encode a detached batch. The result shares no memory with it."""
+    pieces: list[Any] = []
+    length = 0
+
+    def store(value: Any) -> Any:
+        nonlocal length
+        if type(value) is not np.ndarray:
+            return value
+        stored = _Stored(_NAMES[value.dtype], value.shape, length)
+        padding = -value.nbytes % _ALIGNMENT
+        pieces.extend((np.ascontiguousarray(value), bytes(padding)))
+        length += value.nbytes + padding
+        return stored
+
+    outline = _Outline(store(ends), store(batch.scores), ids=store(batch.ids))
+    outline.candidates, outline.offsets = store(batch.candidates), store(batch.offsets)
+    outline.outcomes, outline.time = store(batch.outcomes), store(batch.time)
+    if labels := batch.labels:
+        outline.labels, outline.known = store(labels.values), store(labels.known)
+        outline.label_offsets = store(labels.offsets)
+    if batch.by:
+        outline.by = {name: store(column) for name, column in batch.by.items()}
+    if kept := batch.shortlists:
+        outline.shortlists = store(kept.keys), store(kept.scores), store(kept.facts)
+    if batch.signals:
+        outline.signals = store(batch.signals.cases), store(batch.signals.values)
+    try:
+        text = msgspec.msgpack.encode(outline)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object!a:.60} is not valid Unicode text") from None
+    padding = bytes(-len(text) % _ALIGNMENT)
+    return b"".join([_PREFIX.pack(MAGIC, len(text)), text, padding, *pieces])
+
+
+def unpack(body: Buffer) -> tuple[Batch, Array]:
+    """A checked batch, and where each send in it ends. Arrays may share the body's memory."""
+    if len(body) > MAX_BODY_BYTES:
+        raise OversizedError(f"longer than {MAX_BODY_BYTES:,} bytes", "message")
+    if len(body) < _PREFIX.size or body[: len(MAGIC)] != MAGIC:
+        raise InputError("not version 1 of the packed format; upgrade the daemon", "message")
+    end = _PREFIX.size + _PREFIX.unpack_from(body)[1]
+    try:
+        outline = _DECODER.decode(body[_PREFIX.size : end])
+    except UNDECODABLE as error:
+        raise InputError(f"{error!s:.200}", "message") from None
+    area = memoryview(body)[end + -end % _ALIGNMENT :]
+
+    def load(value: Any) -> Any:
+        return _load(value, area) if type(value) is _Stored else value
+
+    ends = load(outline.ends)
+    if ends.dtype != np.int64 or ends.ndim != 1 or not len(ends):
+        raise InputError("is not a run of int64", "ends")
+    if ends[0] < 1 or (ends[1:] <= ends[:-1]).any():
+        raise InputError("must rise from above 0", "ends")
+    batch = Batch(int(ends[-1]), load(outline.scores), ids=outline.ids, time=load(outline.time))
+    batch.candidates, batch.offsets = load(outline.candidates), load(outline.offsets)
+    batch.outcomes = load(outline.outcomes)
+    if outline.labels is not None:
+        batch.labels = Labels(*map(load, (outline.labels, outline.label_offsets, outline.known)))
+    if outline.by:
+        batch.by = {name: load(column) for name, column in outline.by.items()}
+    if outline.shortlists:
+        batch.shortlists = Shortlists(*map(load, outline.shortlists))
+    if outline.signals:
+        batch.signals = Signals(*map(load, outline.signals))
+    check_batch(batch)
+    return batch, ends
+
+
+def _load(stored: _Stored, area: memoryview) -> Array:
+    dtype = _DTYPES.get(stored.dtype)
+    if dtype is None:
+        raise InputError(f"{stored.dtype!r:.20} is not a known dtype", "message")
+    if stored.at + math.prod(stored.shape) * dtype.itemsize > len(area):
+        raise InputError("an array runs past the end", "message")
+    array: Array = np.ndarray(stored.shape, dtype, area, stored.at)
+    if dtype.kind == "b":
+        return array.view(np.uint8).astype(bool)
+    # Small frames arrive unaligned, and a read-only array would be compiled for a second time.
+    return array if array.flags.aligned and array.flags.writeable else array.copy()
