@@ -77,8 +77,8 @@ def snapshot_table(
     """Accuracy, and the drop where there is a baseline, one line for each row of a snapshot."""
     level = f"{100 * settings.confidence:g}% " if settings else ""
     accuracy = [
-        _column(frame, "n", "n", count),
-        _column(frame, "Hits", "hits", count),
+        spelt(frame, "n", "n", count),
+        spelt(frame, "Hits", "hits", count),
         _estimate(frame, f"Accuracy [{level}CI]", "accuracy", "low", "high"),
     ]
     if "anytime_low" in frame.columns:
@@ -88,12 +88,12 @@ def snapshot_table(
     if has_baseline(frame):
         groups = [accuracy, _drop_columns(frame, baseline)]
         notes.append(
-            f"Drop: {_baseline_name(baseline)} minus accuracy, in points (Newcombe interval). "
+            f"Drop: from {baseline_name(baseline)}, in points (Newcombe interval). "
             "Relative drop: in % of the baseline (MOVER interval). Positive is worse."
         )
     else:
-        mrr = _column(frame, "MRR", "mrr", lambda mean: NOTHING if mean is None else f"{mean:.4f}")
-        groups = [accuracy, [_column(frame, "Chance", "chance", percent), mrr]]
+        mrr = spelt(frame, "MRR", "mrr", lambda mean: NOTHING if mean is None else f"{mean:.4f}")
+        groups = [accuracy, [spelt(frame, "Chance", "chance", percent), mrr]]
     if frame["low_sample"].any():
         notes.append("* Fewer than 30 labelled cases: too few to rely on.")
     if "baseline_note" in frame.columns:
@@ -102,7 +102,7 @@ def snapshot_table(
     notes += audit_notes(frame, audit)
     if settings and frame["tied"].sum():
         notes.append(f"Ties are counted by the rule {settings.ties!r}.")
-    return Table("Top-k accuracy", _keys(frame), groups, notes)
+    return Table("Top-k accuracy", key_columns(frame), groups, notes)
 
 
 def audit_notes(frame: pl.DataFrame, audit: Mapping[str, int] | None = None) -> list[str]:
@@ -130,14 +130,14 @@ def audit_notes(frame: pl.DataFrame, audit: Mapping[str, int] | None = None) -> 
 def failure_table(frame: pl.DataFrame) -> Table:
     """Where the answer ranked, from `Evaluator.failure_modes`."""
     shares = frame.with_columns(pl.col(*FAILURE_MODES, "tied") / pl.col("n"))
-    modes = [_column(shares, head, name, percent) for name, head in FAILURE_MODES.items()]
-    figures = [_column(frame, "n", "n", count), *modes, _column(shares, "Tied", "tied", percent)]
+    modes = [spelt(shares, head, name, percent) for name, head in FAILURE_MODES.items()]
+    figures = [spelt(frame, "n", "n", count), *modes, spelt(shares, "Tied", "tied", percent)]
     note = (
         "In % of labelled cases. Near miss: not first, but within the largest k. Far down: below "
         "that. Absent: not a candidate. Invalid: NaN scores. These add up to 100; tied cases are "
         "among them."
     )
-    return Table("Failure modes", _keys(frame), [figures], [note])
+    return Table("Failure modes", key_columns(frame), [figures], [note])
 
 
 def explain_table(frame: pl.DataFrame, top: int = 10) -> Table:
@@ -145,7 +145,7 @@ def explain_table(frame: pl.DataFrame, top: int = 10) -> Table:
     frame = frame.filter(pl.col("k") == pl.col("k").min())
     shown = frame.head(top)
     before_and_after = [
-        _column(shown, head, name, percent)
+        spelt(shown, head, name, percent)
         for name, head in [
             ("baseline_share", "Share was"),
             ("share", "is"),
@@ -154,9 +154,9 @@ def explain_table(frame: pl.DataFrame, top: int = 10) -> Table:
         ]
     ]
     effects = [
-        _column(shown, "Mix", "mix", percent),
-        _column(shown, "Within", "within", percent),
-        _column(shown, "Hits lost", "hits_lost", count),
+        spelt(shown, "Mix", "mix", percent),
+        spelt(shown, "Within", "within", percent),
+        spelt(shown, "Hits lost", "hits_lost", count),
     ]
     totals = frame.group_by("by", maintain_order=True).agg(pl.col("mix", "within").sum())
     notes = [
@@ -166,7 +166,7 @@ def explain_table(frame: pl.DataFrame, top: int = 10) -> Table:
     ]
     if frame.height > top:
         notes.append(f"The {top} costliest of {plural(frame.height, 'stratum', 'strata')}.")
-    return Table("Why the total moved", _keys(shown), [before_and_after, effects], notes)
+    return Table("Why the total moved", key_columns(shown), [before_and_after, effects], notes)
 
 
 def frame_table(frame: pl.DataFrame, title: str = "") -> Table:
@@ -184,7 +184,7 @@ def _cell(value: object) -> str:
     return NOTHING if value is None else inert(value)
 
 
-def _keys(frame: pl.DataFrame) -> list[Column]:
+def key_columns(frame: pl.DataFrame) -> list[Column]:
     keys = [
         Column(head, [inert(value) for value in frame[name]], numeric=False)
         for name, head, usual in [("stream", "Model", DEFAULT_STREAM), ("window", "Window", ALL)]
@@ -196,16 +196,16 @@ def _keys(frame: pl.DataFrame) -> list[Column]:
         for by, stratum, is_thin in zip(frame["by"], frame["stratum"], thin, strict=True)
     ]
     keys.append(Column("Stratum", names, numeric=False))
-    return [*keys, _column(frame, "k", "k", str)] if "k" in frame.columns else keys
+    return [*keys, spelt(frame, "k", "k", str)] if "k" in frame.columns else keys
 
 
-def _column(frame: pl.DataFrame, head: str, name: str, spell: Callable[[Any], str]) -> Column:
+def spelt(frame: pl.DataFrame, head: str, name: str, spell: Callable[[Any], str]) -> Column:
     return Column(head, [spell(value) for value in frame[name].to_list()])
 
 
 def _estimate(frame: pl.DataFrame, head: str, value: str, low: str, high: str) -> Column:
     """Values with their intervals, padded so that both line up in a fixed-width font."""
-    values = _column(frame, head, value, percent).cells
+    values = spelt(frame, head, value, percent).cells
     intervals = [interval(*pair) for pair in frame.select(low, high).iter_rows()]
     width = _longest(intervals)
     return Column(head, [f"{v} {i:<{width}}" for v, i in zip(values, intervals, strict=True)])
@@ -221,7 +221,7 @@ def _drop_columns(frame: pl.DataFrame, baseline: object) -> list[Column]:
         for name, head in [("drop", "Drop [CI]"), ("relative_drop", "Relative drop [CI]")]
     ]
     if not isinstance(baseline, tuple):
-        return [_column(frame, "Baseline", "baseline", percent), *columns]
+        return [spelt(frame, "Baseline", "baseline", percent), *columns]
     for row, key in enumerate(frame.select("by", "stratum").iter_rows()):
         if key == baseline:
             for column in columns:
@@ -229,7 +229,7 @@ def _drop_columns(frame: pl.DataFrame, baseline: object) -> list[Column]:
     return columns
 
 
-def _baseline_name(baseline: object) -> str:
+def baseline_name(baseline: object) -> str:
     if isinstance(baseline, tuple):
         return stratum_name(*map(str, baseline))
     if isinstance(baseline, Mapping):

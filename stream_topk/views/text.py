@@ -59,5 +59,7 @@ def span(seconds: float) -> str:
     return plural(max(0, int(seconds)), "second")
 
 
-def moment(time: datetime | None) -> str:
+def moment(time: datetime | str | None) -> str:
+    if isinstance(time, str):
+        time = datetime.fromisoformat(time)
     return NOTHING if time is None else f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

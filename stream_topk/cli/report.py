@@ -1,0 +1,62 @@
+"""`stream-topk report`."""
+
+import sys
+from pathlib import Path
+
+from stream_topk.schema.errors import InputError
+from stream_topk.schema.settings import ALL
+
+MARKDOWN, HTML = (".md", ".markdown"), (".html", ".htm")
+
+
+def report(
+    folder: Path,
+    /,
+    *,
+    out: Path = Path("report.html"),
+    baseline: str | None = None,
+    stream: str | None = None,
+    window: str = ALL,
+) -> None:
+    """Write one self-contained HTML file, or Markdown.
+
+    Parameters
+    ----------
+    folder
+        A daemon's data folder, even while it runs, or one written by eval --out.
+    out
+        The file to write: .html or .md.
+    baseline
+        Compare with this instead of the run's own: heavy_atoms='<=19', 1=0.7, or a saved run.
+    stream
+        Report on this model alone.
+    window
+        One of the run's windows, such as 1d, instead of all its cases.
+    """
+    suffix = out.suffix.lower()
+    if suffix not in MARKDOWN + HTML:
+        raise InputError(f"{out} must end in .html or .md", "--out")
+
+    from stream_topk.store import runs
+    from stream_topk.store.sink import write_bytes
+    from stream_topk.views.report import as_html, as_markdown, chapter
+
+    evaluators = runs.load_run(folder)
+    if not evaluators:
+        raise InputError(f"{folder} holds no cases yet")
+    chapters = []
+    for name in [_one_of(stream, list(evaluators), "--stream")] if stream else evaluators:
+        evaluator = evaluators[name]
+        _one_of(window, [ALL, *evaluator.settings.windows], "--window")
+        against = runs.load_baseline(baseline, name) or runs.saved_baseline(folder, name)
+        chapters.append(chapter(name, evaluator, against, runs.read_history(folder), window))
+    document = (as_markdown if suffix in MARKDOWN else as_html)(folder.resolve().name, chapters)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_bytes(document.encode(), out)
+    print(f"Wrote {out}", file=sys.stderr)
+
+
+def _one_of(given: str, known: list[str], flag: str) -> str:
+    if given not in known:
+        raise InputError(f"{given!r} is not one of {', '.join(map(repr, known))}", flag)
+    return given

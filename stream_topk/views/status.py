@@ -1,0 +1,135 @@
+"""Whether a model is fine, in plain words. "Fine" is said only when every other reason is out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from stream_topk.schema.alerting import PAGE, WARN, Alert, Alerting
+from stream_topk.schema.settings import ALL, seconds
+from stream_topk.views.tables import overall
+from stream_topk.views.text import count, inert, percent, plural, span, stratum_name
+
+UNKNOWN, FINE = "unknown", "fine"
+LEVELS = (PAGE, WARN, UNKNOWN, FINE)
+"""Worst first."""
+
+_HEADLINES = {
+    "accuracy": "Accuracy has dropped {where}",
+    "invalid": "Invalid output is surging {where}",
+    "silence": "The stream or its labels have gone silent",
+    "scores": "The model's confidence has shifted {where}",
+    "mix": "The share of traffic has moved {where}",
+    "new_stratum": "New traffic has appeared {where}",
+}
+
+
+class Verdict(NamedTuple):
+    level: str
+    headline: str
+    detail: str
+
+
+@dataclass
+class Evidence:
+    """All that is known of one model."""
+
+    totals: pl.DataFrame
+    """Its snapshot; the overall rows are enough."""
+    firing: list[Alert]
+    watch: pl.DataFrame
+    """`by`, `stratum`, `status` and `smallest_drop`, one row for each stratum."""
+    since_cases: float | None
+    since_labels: float | None
+    """Seconds since the last arrived; None if that is not known."""
+
+
+NOTHING_YET = Verdict(UNKNOWN, "Waiting for the first batch", "No cases have arrived yet.")
+
+
+def daemon_trouble(problem: str) -> Verdict:
+    detail = f"{inert(problem).rstrip('.')}. The figures below may be incomplete or out of date."
+    return Verdict(PAGE, "The daemon cannot vouch for its figures", detail[0].upper() + detail[1:])
+
+
+def judge(evidence: Evidence, alerting: Alerting) -> Verdict:
+    """The first of these that applies: an alert, a lack of evidence, a bad figure, fine."""
+    if evidence.firing:
+        return _alarm(evidence.firing)
+    rows = overall(evidence.totals).filter(pl.col("k") == pl.col("k").min()).to_dicts()
+    lifetime = next((row for row in rows if row["window"] == ALL), None)
+    cases = lifetime and sum(lifetime[name] for name in ("n", "unlabelled", "pending", "expired"))
+    if not lifetime or not cases:
+        return NOTHING_YET
+
+    patience = seconds(alerting.silence, "alerts.silence")
+    if (quiet := evidence.since_cases or 0) > patience:
+        return Verdict(UNKNOWN, f"No cases for {span(quiet)}", "These figures are from before.")
+    if not lifetime["n"]:
+        detail = f"{plural(cases, 'case')} arrived, and none has a label."
+        return Verdict(UNKNOWN, "No labels yet, so accuracy is unknown", detail)
+    if (quiet := evidence.since_labels or 0) > patience:
+        detail = "Cases are arriving, but their accuracy is unknown."
+        return Verdict(UNKNOWN, f"No labels for {span(quiet)}", detail)
+
+    # The narrowest window with enough cases is the one with the fewest.
+    enough = [row for row in rows if not row["low_sample"]]
+    recent = min(enough, key=lambda row: row["n"], default=lifetime)
+    reading = (
+        f"Top-{recent['k']} accuracy is {percent(recent['accuracy'], 1)}% on "
+        f"{plural(recent['n'], 'case')} {window_name(recent['window'])}."
+    )
+    if recent["low_sample"]:
+        return Verdict(UNKNOWN, "Too few labelled cases to judge", reading)
+    chance = recent["chance"] or 0
+    if chance < 1 and recent["accuracy"] <= chance + (recent["high"] - recent["low"]) / 2:
+        return Verdict(WARN, "Accuracy is not clearly above chance", reading)
+    if (recent.get("drop_low") or 0) > alerting.tolerance:
+        detail = f"{reading} The baseline is {percent(recent['baseline'], 1)}%. No page is firing."
+        return Verdict(WARN, "Accuracy is below its baseline", detail)
+    return _watching(evidence.watch, alerting, reading)
+
+
+def window_name(window: str) -> str:
+    return "since the start" if window == ALL else f"in the last {window}"
+
+
+def watch_words(row: Mapping[str, Any]) -> str:
+    """What the detector can see in a stratum."""
+    if row["status"] == "watching" and row["smallest_drop"] is not None:
+        return f"sees a drop of {percent(row['smallest_drop'], 1)}"
+    return {"thin": "too thin", None: "not watched"}.get(row["status"], str(row["status"]))
+
+
+def _alarm(firing: list[Alert]) -> Verdict:
+    kinds = list(_HEADLINES)
+    first = min(firing, key=lambda alert: kinds.index(alert.kind))
+    alike = [alert for alert in firing if alert.kind == first.kind]
+    strata = list(dict.fromkeys(stratum_name(a.by, a.stratum) for a in alike if a.by != ALL))
+    places = ["overall"] * any(alert.by == ALL for alert in alike)
+    if strata:
+        places.append(f"in {strata[0] if len(strata) == 1 else f'{count(len(strata))} strata'}")
+    pages = sum(alert.severity == PAGE for alert in firing)
+    numbers = [(pages, "page"), (len(firing) - pages, "warning")]
+    detail = " and ".join(plural(number, noun) for number, noun in numbers if number)
+    headline = _HEADLINES[first.kind].format(where=" and ".join(places))
+    return Verdict(first.severity, headline, f"{detail} firing.")
+
+
+def _watching(watch: pl.DataFrame, alerting: Alerting, reading: str) -> Verdict:
+    if "accuracy" not in alerting.kinds:
+        return Verdict(UNKNOWN, "Accuracy alerts are turned off", reading)
+    total = next(iter(overall(watch).to_dicts()), {"status": "learning"})
+    if total["status"] == "learning":
+        detail = f"{reading} A drop cannot page until the baseline is learned."
+        return Verdict(UNKNOWN, "Still learning what is normal", detail)
+    if total["status"] != "watching":
+        return Verdict(UNKNOWN, "Too few labelled cases to see a drop", reading)
+    detail = f"{reading} No alert is firing."
+    if strata := watch.height - 1:
+        watched = watch.filter(status="watching").height - 1
+        detail += (
+            f" Watching the total and {count(watched)} of {plural(strata, 'stratum', 'strata')}."
+        )
+    return Verdict(FINE, "The model is fine", detail)

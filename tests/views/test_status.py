@@ -1,0 +1,65 @@
+import polars as pl
+import pytest
+
+from stream_topk import Evaluator
+from stream_topk.schema.alerting import SEVERITY, Alert, Alerting
+from stream_topk.views.status import Evidence, judge
+from tests.views.samples import newcombe_example
+
+
+def verdict(evaluator=None, baseline=None, status="watching", alerting=None, **changes):
+    watch = pl.DataFrame({"by": ["all", "size"], "stratum": ["all", "a"], "status": status})
+    facts = {"firing": [], "watch": watch, "since_cases": 1, "since_labels": 1} | changes
+    totals = (evaluator or newcombe_example()).snapshot(baseline)
+    return judge(Evidence(totals, **facts), alerting or Alerting())
+
+
+def alert(kind, by="all", stratum="all"):
+    fixed = {"id": "1", "state": "firing", "stream": "default", "time": None, "case": 1}
+    return Alert(kind=kind, severity=SEVERITY[kind], by=by, stratum=stratum, message="", **fixed)
+
+
+def counted(scores, labels):
+    evaluator = Evaluator()
+    evaluator.update(scores, labels)
+    return evaluator
+
+
+def test_fine_comes_with_its_figure():
+    assert verdict()[:2] == ("fine", "The model is fine")
+    assert "88.3% on 1,200 cases" in verdict().detail
+
+
+@pytest.mark.parametrize(
+    ("facts", "level", "words"),
+    [
+        (lambda: {"evaluator": Evaluator()}, "unknown", "first batch"),
+        (lambda: {"evaluator": counted([[0, 1]], [None])}, "unknown", "No labels yet"),
+        (lambda: {"evaluator": counted([[0, 1]], [1])}, "unknown", "Too few"),
+        (lambda: {"evaluator": counted([[1, 1]] * 99, [1] * 99)}, "warn", "chance"),
+        (lambda: {"since_cases": 3600}, "unknown", "No cases for 60 minutes"),
+        (lambda: {"since_labels": 3 * 86400}, "unknown", "No labels for 3 days"),
+        (lambda: {"status": "learning"}, "unknown", "learning"),
+        (lambda: {"status": "thin"}, "unknown", "Too few"),
+        (lambda: {"alerting": Alerting(kinds=())}, "unknown", "turned off"),
+        (lambda: {"baseline": {1: 0.99}}, "warn", "below its baseline"),
+    ],
+)
+def test_it_is_not_fine_without_evidence(facts, level, words):
+    said = verdict(**facts())
+    assert (said.level, words in said.headline) == (level, True)
+    assert "fine" not in " ".join(said)
+
+
+@pytest.mark.parametrize("kind", SEVERITY)
+def test_every_kind_of_alert_has_a_headline(kind):
+    assert verdict(firing=[alert(kind)]).level == SEVERITY[kind]
+
+
+def test_a_page_outranks_warnings_and_says_where():
+    firing = [alert("scores"), alert("accuracy", "size", ">19"), alert("accuracy")]
+    assert verdict(firing=firing) == (
+        "page",
+        "Accuracy has dropped overall and in size >19",
+        "2 pages and 1 warning firing.",
+    )
