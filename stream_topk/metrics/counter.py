@@ -13,7 +13,7 @@ from stream_topk.metrics import parts as stored
 from stream_topk.metrics.compatibility import check_mergeable, continued
 from stream_topk.metrics.counts import Counted, Counts, dense
 from stream_topk.metrics.join import Join
-from stream_topk.metrics.ledger import CASE, LABEL, Ledger
+from stream_topk.metrics.ledger import CASE, LABEL, Extent, Ledger
 from stream_topk.metrics.log import Log, MemoryLog
 from stream_topk.metrics.ranking import rank
 from stream_topk.metrics.reduction import reduce
@@ -133,7 +133,7 @@ class Counter:
             smiles_matcher()
         if not parts:
             Counter.__init__(counter, settings or Counting(), logs)
-            counter._join.ledger.resume(stored.Extent())
+            counter._join.ledger.resume(Extent())
             return counter
         (header, saved), names = stored.read_header(parts), stored.read_strata(parts)
         settings = continued(saved, settings, {by for by, _ in names}) if settings else saved

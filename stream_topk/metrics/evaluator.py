@@ -103,7 +103,7 @@ class Evaluator(Counter):
     def failure_modes(
         self, window: str = ALL, now: Any = None, only: Strata = None
     ) -> pl.DataFrame:
-        """Per stratum, cases ranked first, within the largest k, further down, absent or invalid."""
+        """Cases ranked first, within the largest k, further down, absent or invalid."""
         names, _, windows = self._read([window], now, only)
         return frames.failure_modes(names, windows[window], self.settings.k[-1])
 
@@ -155,7 +155,7 @@ class Evaluator(Counter):
             tallies = {name: self._window(counts, name, moment) for name in {ALL, *windows}}
             if only is None:
                 rows = self.strata.order()
-                rows = rows[tallies[ALL][:, CASES].any(1)[rows] | (rows == 0)]
+                rows = rows[tallies[ALL][rows, CASES].any(1) | (rows == 0)]
             else:
                 found = (self.strata.find(*name) for name in only)
                 rows = np.array([row for row in found if row is not None], np.int64)

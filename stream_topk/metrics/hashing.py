@@ -114,7 +114,7 @@ def _decimal(data: Array, start: int, stop: int, otherwise: int) -> int:
     for index in range(digits, stop):
         if not ord("0") <= data[index] <= ord("9"):
             return otherwise
-        number = 10 * number + (np.int64(data[index]) - ord("0"))
+        number = 10 * number + (int(data[index]) - ord("0"))
     return -number if negative else number
 
 

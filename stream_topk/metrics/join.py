@@ -1,8 +1,8 @@
 """Joins predictions and labels by id, in either order.
 
-The first prediction and the first label of an id stand; later ones are only audited. A case is always
-counted as pending first, and a late entry then moves it to its outcome, at the prediction's own time
-and strata. Nothing changes until every label of a call is known to be usable.
+The first prediction and the first label of an id stand; later ones are only audited. A case is
+always counted as pending first, and a late entry then moves it to its outcome, at the prediction's
+own time and strata. Nothing changes until every label of a call is known to be usable.
 """
 
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ class Join:
         self._wait = seconds(settings.label_wait, "label_wait")
 
     def hold(self, cases: Counted, ids: Text, shortlists: Shortlists, now: float) -> list[Counted]:
-        """Mark the unlabelled cases that have ids as pending. Returns those whose label was here."""
+        """Mark unlabelled cases with ids as pending. Returns those whose label was here."""
         keys = stable_keys(ids)
         unlabelled = np.flatnonzero(cases.outcomes[:, ABOVE] == UNLABELLED)
         named = keys[unlabelled] != stable_keys([""])[0]

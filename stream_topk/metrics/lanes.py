@@ -94,7 +94,7 @@ def _ordinal_at(typing: Any, scores: Any, index: Any) -> Any:
 
 
 def _compare(typing: Any, scores: Any, index: Any, count: Any, ordinal: Any) -> Any:
-    """Bit masks over `count` scores: above the ordinal, at least it, and neither NaN nor padding."""
+    """Bit masks over `count` scores: above the ordinal, at least it, not NaN or padding."""
     dtype, lanes = scores.dtype, _BYTES * 8 // scores.dtype.bitwidth
     result = types.UniTuple(types.int64, 3)
 

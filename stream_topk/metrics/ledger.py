@@ -2,8 +2,8 @@
 
 Memory holds 26 bytes and a table slot per id; records stay in their log. Every change to an entry
 is also appended to a journal, from which `resume` rebuilds the entries. Ids before `tail` are
-forgotten. The journal, the records and the entries are each compacted once mostly dead, so all three
-follow what is waiting rather than what has been seen.
+forgotten. The journal, the records and the entries are each compacted once mostly dead, so all
+three follow what is waiting rather than what has been seen.
 """
 
 from bisect import bisect_right

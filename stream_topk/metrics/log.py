@@ -48,7 +48,8 @@ class MemoryLog:
         return np.frombuffer(self._data[start - self.start : stop - self.start], np.uint8)
 
     def gather(self, offsets: Array, size: int) -> Array:
-        return sliding_window_view(np.frombuffer(self._data, np.uint8), size)[offsets - self.start]
+        records = sliding_window_view(np.frombuffer(self._data, np.uint8), size)
+        return np.asarray(records[offsets - self.start])
 
     def trim(self, before: int) -> None:
         del self._data[: before - self.start]

@@ -114,9 +114,10 @@ def read_header(parts: Mapping[str, bytes]) -> tuple[Header, Counting]:
     if (version := msgspec.msgpack.decode(parts["header"], type=_Version).version) > VERSION:
         raise StoreError(f"format {version} is from a later release; upgrade stream_topk")
     header = msgspec.msgpack.decode(parts["header"], type=Header)
-    match = header.settings["match"]
-    match = match if match in (None, "smiles") else StoredMatch(match)
-    return header, Counting(**header.settings | {"match": match})
+    settings = dict(header.settings)
+    if settings["match"] not in (None, "smiles"):
+        settings["match"] = StoredMatch(settings["match"])
+    return header, Counting(**settings)
 
 
 def read_strata(parts: Mapping[str, bytes]) -> list[tuple[str, str]]:

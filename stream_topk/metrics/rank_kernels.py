@@ -55,7 +55,7 @@ def _count(scores: Array, start: int, stop: int, ordinal: Any) -> tuple[int, int
 def _place(
     scores: Array, start: int, stop: int, best: int, right_tied: int, right: int
 ) -> tuple[int, int, int, int, int, int]:
-    """The outcome of one case, whose first best right answer is at index `best`, if any is right."""
+    """The outcome of one case. `best` is the index of its first best right answer, if any."""
     ordinal = ordinal_at(scores, best) if right else padding_of(scores)
     above, level, ordinary = _count(scores, start, stop, ordinal)
     size = stop - start

@@ -1,6 +1,6 @@
 """The tally of one stratum: a float64 row of counters, a rank histogram and chance.
 
-Tallies merge by addition, and every figure is read from one. This is the only home of the tie rules.
+Tallies merge by addition, and every figure is read from one. The tie rules live here alone.
 
     counters | cases at rank 1..depth | chance steps 1..depth
 

@@ -1,7 +1,7 @@
 """Sliding windows as sums of buckets.
 
 A window keeps its newest buckets by number rather than by age, and keeps those ahead of the clock
-apart from the rest. So past data can be replayed, and a wrong timestamp displaces one bucket at most.
+apart from the rest. So past data can be replayed, and a wrong timestamp displaces just one bucket.
 """
 
 import numpy as np

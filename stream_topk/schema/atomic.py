@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path, writer: str = "") -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends. Rivals need a `writer` name each."""
+    """A file that takes the place of `path` when the block ends. Rivals differ in `writer`."""
     # A fixed name, so that kills cannot pile drafts up, and one that no *.parquet glob matches.
     draft = path.with_name(f".{path.name}{writer}.draft")
     try:

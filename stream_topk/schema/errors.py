@@ -7,7 +7,7 @@ from types import ModuleType
 class InputError(ValueError):
     """Bad data or settings. Nothing was counted.
 
-    `argument` and `row` (from 0) locate the value, so a reader can translate them to a file's terms.
+    `argument` and `row` (from 0) locate the value, so a reader can put them in a file's terms.
     """
 
     def __init__(self, problem: str, argument: str | None = None, row: int | None = None) -> None:

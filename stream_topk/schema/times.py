@@ -2,7 +2,7 @@
 
 from datetime import UTC, date, datetime, timedelta
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,13 +16,13 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # As seconds, 1e11 would be the year 5138; as milliseconds it is 1973. So size tells the unit.
 _UNIT_STARTS = np.array([1e11, 1e14, 1e17])
 _UNIT_MICROSECONDS = np.array([1e6, 1e3, 1, 1e-3])
-_EARLIEST, _LATEST = -62_100_000_000 * MICROSECONDS, 253_402_300_800 * MICROSECONDS
+EARLIEST, LATEST = -62_100_000_000 * MICROSECONDS, 253_402_300_800 * MICROSECONDS
 
 
 def read_time(value: Any, argument: str = "time") -> int | Array:
     """One time, or one per case, from datetimes, ISO text or epoch numbers. No zone means UTC."""
     if type(value) in (float, int) and 0 <= value < 1e11:
-        return int(round(value * MICROSECONDS))
+        return cast(int, round(value * MICROSECONDS))
     value = plain(value)
     if not is_many(value):
         return int(_read_times([value], argument, per_case=False)[0])
@@ -44,7 +44,7 @@ def _read_times(values: Any, argument: str, per_case: bool) -> Array:
         times = _from_epoch(values)
     else:
         times = np.fromiter(map(_one_time, values), np.int64, len(values))
-    bad = (times < _EARLIEST) | (times >= _LATEST)
+    bad = (times < EARLIEST) | (times >= LATEST)
     if bad.any():
         row = int(bad.argmax())
         raise InputError(
@@ -59,7 +59,7 @@ def _read_times(values: Any, argument: str, per_case: bool) -> Array:
 def _from_epoch(numbers: Array) -> Array:
     numbers = numbers.astype(np.float64)
     times = np.rint(numbers * _UNIT_MICROSECONDS[_UNIT_STARTS.searchsorted(abs(numbers), "right")])
-    return np.where(abs(times) < _LATEST, times, _LATEST).astype(np.int64)
+    return np.where(abs(times) < LATEST, times, LATEST).astype(np.int64)
 
 
 def _one_time(value: Any) -> int:
@@ -78,10 +78,10 @@ def _one_time(value: Any) -> int:
                 return round(number * MICROSECONDS)
             return int(_from_epoch(np.array([number]))[0])
         if is_null(value) or not isinstance(value, date):
-            return _LATEST
+            return LATEST
         if not isinstance(value, datetime):
             value = datetime(value.year, value.month, value.day)
         moment: datetime = value if value.tzinfo else value.replace(tzinfo=UTC)
         return (moment - _EPOCH) // timedelta(microseconds=1)
     except (ValueError, OverflowError):
-        return _LATEST
+        return LATEST

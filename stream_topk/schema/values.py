@@ -1,6 +1,8 @@
 """Flat runs of scores, ids and strata, each checked and put in the form that a Batch holds."""
 
 from array import array
+from contextlib import suppress
+from decimal import Decimal
 from numbers import Integral, Real
 from operator import countOf
 from typing import Any, cast
@@ -105,7 +107,7 @@ def read_strata(values: Any, argument: str) -> Column:
     if _all_text(values):
         return cast(list[str], values)
     kinds = set(map(type, values))
-    if kinds == {float} or (kinds == {int} and max(map(abs, values)) < 2**63):
+    if kinds == {float} or (kinds == {int} and max(max(values), -min(values)) < 2**63):
         return np.array(values)
     values = list(map(plain, values))
     for row, value in enumerate(values):
@@ -148,10 +150,9 @@ def _numeric_column(column: Any, null: float) -> Any:
 
 def _number(value: Any, null: float, argument: str, index: int, offsets: Array | None) -> float:
     value = plain(value)
-    if isinstance(value, Real | np.bool_) and abs(value) < 2**1023:
-        return float(value)
-    if isinstance(value, float | np.floating):
-        return float(value)
+    if isinstance(value, Real | Decimal | np.bool_):
+        with suppress(OverflowError):
+            return float(value)
     if is_null(value):
         return null
     raise InputError(f"{_shown(value)} is not a number", argument, case_of(index, offsets))

@@ -1,0 +1,242 @@
+"""`Evaluator.update` beside its peers, on simulated scores in shapes drawn from the seed."""
+
+import importlib.util
+import sys
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+import polars as pl
+
+from stream_topk import Evaluator
+from tests.bench.timing import duration, race, row, table, versus
+
+K = (1, 3, 5)
+random = np.random.default_rng(int(sys.argv[1]) if len(sys.argv) > 1 else 0)
+
+
+def about(size):
+    return max(1, round(size * random.uniform(1, 1.3)))
+
+
+def model(cases, columns):
+    """Scores whose right answer is first about two times in three."""
+    scores = random.random((cases, columns), dtype=np.float32)
+    labels = random.integers(0, columns, cases)
+    scores[np.arange(cases), labels] = 1 + (random.random(cases) * 3 - 1) ** 3 / columns * 4
+    return scores, labels
+
+
+def numpy_ranks(scores, labels):
+    right = scores[np.arange(len(labels)), labels]
+    return 1 + (scores > right[:, None]).sum(1)
+
+
+def hits_of(ranks):
+    return [(ranks <= k).sum() for k in K]
+
+
+def compare(name, peer, target, expected, **update):
+    """`expected` is the peer's hits. Its rank line puts the answer first in a tie."""
+    checked = Evaluator(ties="optimistic")
+    checked.update(**update)
+    found = checked.snapshot().filter(by="all")["hits"].to_numpy()
+    assert np.allclose(found, expected, rtol=1e-4, atol=0), (name, found, expected)
+    row(name, *versus(*race(partial(Evaluator().update, **update), peer), target))
+
+
+def matrix(cases, columns, target):
+    scores, labels = model(cases, columns)
+    peer = partial(numpy_ranks, scores, labels)
+    compare(f"{cases:,} x {columns:,}", peer, target, hits_of(peer()), scores=scores, labels=labels)
+
+
+def header(title):
+    table(title, "Batch", "Ours", "Peer", "Ratio", "Target")
+
+
+def float32():
+    header("float32 matrices against NumPy's compare-and-sum")
+    for columns in (10, 1000):
+        matrix(1, about(columns), 1)
+        matrix(about(36), about(columns), 2)
+    for columns in (2, 10, 100, 1000, 32_000, 100_000):
+        columns = about(columns)
+        for scores in (100_000, 3_000_000):
+            matrix(min(100_000, -(-about(scores) // columns)), columns, 4)
+
+
+def beyond_the_cache():
+    header("Matrices of 1 GB against one bare read (`scores.max()`)")
+    for columns in (about(1000), about(100_000)):
+        scores, labels = model(250_000_000 // columns, columns)
+        expected = hits_of(numpy_ranks(scores, labels))
+        name = f"{len(labels):,} x {columns:,}"
+        compare(name, scores.max, 0.7, expected, scores=scores, labels=labels)
+
+
+def libraries():
+    from sklearn.metrics import top_k_accuracy_score
+
+    header("Other libraries, top-1, 3 and 5")
+    scores, labels = model(about(1000), about(1000))
+    classes, shape = np.arange(scores.shape[1]), "{:,} x {:,}".format(*scores.shape)
+
+    def sklearn():
+        return [top_k_accuracy_score(labels, scores, k=k, labels=classes) for k in K]
+
+    expected = hits_of(numpy_ranks(scores, labels))
+    assert np.allclose(np.multiply(sklearn(), len(labels)), expected, atol=1)
+    compare(f"scikit-learn, {shape}", sklearn, 100, expected, scores=scores, labels=labels)
+    if not all(map(importlib.util.find_spec, ("torch", "torcheval", "torchmetrics"))):
+        print("Install torch, torcheval and torchmetrics for their rows.", file=sys.stderr)
+        return
+    import torch
+    from torcheval.metrics.functional import multiclass_accuracy as torcheval
+    from torchmetrics.functional.classification import multiclass_accuracy as torchmetrics
+
+    logits, targets, n = torch.from_numpy(scores), torch.from_numpy(labels), len(labels)
+    peers = {
+        "torch.topk": lambda: (
+            (logits.topk(5).indices == targets[:, None]).sum(0).cumsum(0)[::2] / n
+        ),
+        "torcheval": lambda: [torcheval(logits, targets, k=k) for k in K],
+        "torchmetrics": lambda: [
+            torchmetrics(logits, targets, len(classes), "micro", k) for k in K
+        ],
+    }
+    for (name, peer), target in zip(peers.items(), (6, 6, 100), strict=True):
+        assert np.allclose([float(rate) * n for rate in peer()], expected, atol=1)
+        compare(f"{name}, {shape} tensor", peer, target, expected, scores=logits, labels=targets)
+
+
+def sixteen_bits():
+    header("float16 and bfloat16")
+    for cases, columns in ((about(1000), about(1000)), (about(30), about(32_000))):
+        scores = random.standard_normal((cases, columns), dtype=np.float32)
+        labels = random.integers(0, columns, cases)
+        scores[np.arange(cases), labels] += 3.5
+        peers = {
+            "NumPy on float16": (partial(numpy_ranks, scores.astype(np.float16), labels), 40),
+            "our float32": (partial(Evaluator().update, scores, labels), 1),
+        }
+        for dtype in (np.float16, ml_dtypes.bfloat16):
+            narrow = scores.astype(dtype)
+            expected = hits_of(numpy_ranks(narrow.astype(np.float32), labels))
+            for peer_name, (peer, target) in peers.items():
+                name = f"{dtype.__name__} {cases:,} x {columns:,} against {peer_name}"
+                compare(name, peer, target, expected, scores=narrow, labels=labels)
+
+
+def grouped(scores, labels, regions):
+    frame = pl.DataFrame({"rank": numpy_ranks(scores, labels), "region": regions})
+    sums = [(pl.col("rank") <= k).sum().alias(str(k)) for k in K]
+    return frame.group_by("region").agg(pl.len(), *sums)
+
+
+def strata():
+    header("String strata against NumPy with Polars `group_by`")
+    for cases, columns, count in ((1000, 100, 100), (20_000, 100, 100), (50_000, 100, 10_000)):
+        scores, labels = model(about(cases), about(columns))
+        names = [f"region-{code}" for code in random.integers(0, count, len(labels))]
+        for kind, wrap in (("list", list), ("NumPy", np.array), ("Polars", pl.Series)):
+            regions = wrap(names)
+            peer = partial(grouped, scores, labels, regions)
+            name = "{:,} x {:,}, {:,} strata, {}".format(*scores.shape, count, kind)
+            expected = peer().select(pl.sum(*map(str, K))).row(0)
+            compare(name, peer, 3.5, expected, scores=scores, labels=labels, by={"region": regions})
+
+
+def padded_ranks(scores, candidates, labels):
+    right = np.where(candidates == labels[:, None], scores, -np.inf).max(1)
+    return np.where(right > -np.inf, 1 + (scores > right[:, None]).sum(1), np.inf)
+
+
+def exploded_ranks(frame):
+    right = pl.col("scores").filter(pl.col("candidates") == pl.col("label")).max()
+    cases = frame.lazy().with_row_index().explode("candidates", "scores").group_by("index")
+    return cases.agg(rank=1 + (pl.col("scores") > right).sum(), found=right).drop_nulls().collect()
+
+
+def trec_eval(scores, candidates, labels):
+    import pytrec_eval
+
+    cases = enumerate(zip(candidates.astype(str).tolist(), scores.tolist(), strict=True))
+    run = {str(case): dict(zip(*listed, strict=True)) for case, listed in cases}
+    judgements = {str(case): {str(label): 1} for case, label in enumerate(labels)}
+    return partial(pytrec_eval.RelevanceEvaluator(judgements, {"success.1,3,5"}).evaluate, run)
+
+
+def lists():
+    header("Candidate lists")
+    for cases, longest in ((about(20_000), about(10)), (about(2000), about(200))):
+        scores, places = model(cases, longest)
+        candidates = random.permutation(cases * longest).reshape(cases, longest)
+        labels, shape = candidates[np.arange(cases), places], f"{cases:,} x {longest}"
+        whole = {"scores": scores, "candidates": candidates, "labels": labels}
+        peer = trec_eval(**whole)
+        expected = [sum(case[f"success_{k}"] for case in peer().values()) for k in K]
+        compare(f"integers, {shape}, against pytrec_eval", peer, 100, expected, **whole)
+        peer = partial(padded_ranks, scores, candidates, labels)
+        compare(f"integers, {shape}, against padded NumPy", peer, 5, hits_of(peer()), **whole)
+        lengths = pl.Series(random.integers(longest // 2, longest + 1, cases))
+        frame = pl.DataFrame({"scores": scores, "candidates": candidates, "label": labels})
+        frame = frame.with_columns(pl.col("scores", "candidates").arr.to_list().list.head(lengths))
+        for kind, prefix in (("short", "d"), ("long", "COc1ccc(cc1)C(=O)N1CCN(CC1)C")):
+            text = frame.with_columns(
+                pl.col("candidates").list.eval(prefix + pl.element().cast(str)),
+                label=prefix + pl.col("label").cast(str),
+            )
+            peer = partial(exploded_ranks, text)
+            columns = {"scores": text["scores"], "candidates": text["candidates"]}
+            name = f"{kind} strings in columns, {shape}, against Polars"
+            compare(name, peer, 2, hits_of(peer()["rank"]), **columns, labels=text["label"])
+
+
+def growth():
+    table("Growth at ten times the size", "Path", "Usual", "Ten times", "Ratio")
+
+    def python_matrix(scale):
+        return partial(Evaluator().update, *(part.tolist() for part in model(1000 * scale, 100)))
+
+    def python_strings(scale):
+        scores, places = model(1000 * scale, 20)
+        names = random.integers(0, 10**9, scores.shape).astype(str).tolist()
+        labels = [listed[place] for listed, place in zip(names, places, strict=True)]
+        return partial(Evaluator().update, scores.tolist(), labels, candidates=names)
+
+    def timed(scale):
+        times = 1.7e9 + np.sort(random.random(10_000 * scale)) * 86400
+        evaluator = Evaluator(windows=["5m", "1h", "1d"])
+        return partial(evaluator.update, *model(len(times), 10), time=times)
+
+    def joined(scale):
+        scores, labels = model(10_000 * scale, 100)
+        ids = [f"{number:x}" for number in random.integers(0, 2**62, len(labels))]
+
+        def join():
+            evaluator = Evaluator()
+            evaluator.update(scores, ids=ids)
+            evaluator.update_labels(ids, labels)
+
+        return join
+
+    def snapshot(scale):
+        evaluator = Evaluator(windows=["5m", "1h", "1d"])
+        evaluator.update(*model(10_000 * scale, 10), by={"x": np.arange(10_000 * scale) // 10})
+        return partial(evaluator.snapshot, {1: 0.7})
+
+    for name, make in {
+        "Python lists, 1,000 x 100": python_matrix,
+        "Python lists of strings, 1,000 x 20": python_strings,
+        "10,000 cases over a day, three windows": timed,
+        "10,000 x 100 with late labels, in memory": joined,
+        "`snapshot`, 1,000 strata, three windows, baseline": snapshot,
+    }.items():
+        usual, larger = race(make(1), make(10))
+        row(name, duration(usual), duration(larger), f"{larger / usual:.1f}")
+
+
+if __name__ == "__main__":
+    for part in (float32, beyond_the_cache, libraries, sixteen_bits, strata, lists, growth):
+        part()
