@@ -101,6 +101,22 @@ class Alert(msgspec.Struct, kw_only=True):
     """With `mix`: the parts of the total's change due to traffic and to the strata themselves."""
 
 
+class Notification(msgspec.Struct, kw_only=True):
+    """What a receiver is sent: one when a group of incidents opens, one when it is over."""
+
+    version: int = 1
+    id: str
+    """The same each time that this notification is retried."""
+    number: int
+    group: str
+    state: str
+    severity: str
+    stream: str
+    incidents: int
+    alerts: list[Alert]
+    """The first 20 of `incidents`."""
+
+
 def _texts(given: Any) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 

@@ -1,0 +1,121 @@
+"""`stream-topk replay`."""
+
+import sys
+import time
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from stream_topk.cli.alerts import print_events
+from stream_topk.cli.options import (
+    USUAL_COUNTING,
+    USUAL_LAYOUT,
+    CountingFlags,
+    FileFlags,
+    JsonFlag,
+)
+from stream_topk.schema.config import load_config
+from stream_topk.schema.settings import DEFAULT_STREAM
+
+if TYPE_CHECKING:
+    from stream_topk.files.chunks import Chunk
+    from stream_topk.monitor.monitor import Monitor
+
+FEWEST_MINUTES = 15
+"""Data with fewer distinct minutes is too short to judge by the clock."""
+LOOK_AHEAD_CHUNKS = 4
+
+
+def replay(
+    *files: str,
+    baseline: str | None = None,
+    config: Path | None = None,
+    untimed: Annotated[bool, Parameter(negative=())] = False,
+    counting: CountingFlags = USUAL_COUNTING,
+    layout: FileFlags = USUAL_LAYOUT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run the daemon's monitor over past data, and show what would have fired.
+
+    Parameters
+    ----------
+    files
+        Files, folders or globs, as for eval. Untimed cases are taken in the order given.
+    baseline
+        A stratum (heavy_atoms='<=19'), figures (1=0.7,5=0.9) or a saved run. Otherwise it is
+        learned from the first cases.
+    config
+        A daemon's TOML file, for its counting, baseline and alert settings.
+    untimed
+        Ignore the time column, and judge by the order of the cases.
+    """
+    from stream_topk.cli.progress import progress_bar
+    from stream_topk.files.source import read_files
+    from stream_topk.monitor.monitor import Monitor
+    from stream_topk.schema.reading import read_batch, read_labels
+    from stream_topk.store.runs import load_baseline
+
+    settings = load_config(config, baseline=baseline, **counting.given() | {"windows": ()})
+    reference = load_baseline(settings.baseline_of(DEFAULT_STREAM))
+    layout = layout.serving(settings, [reference[0]] if isinstance(reference, tuple) else [])
+    monitor = Monitor(settings, baseline_for=lambda _: reference, replay=True)
+    now = time.time()
+    with progress_bar("Replaying") as progress:
+        chunks, too_short = _look_ahead(read_files(files, layout, progress))
+        for chunk in chunks:
+            with chunk.located():
+                if chunk.late:
+                    monitor.label(DEFAULT_STREAM, read_labels(**chunk.keywords), now)
+                else:
+                    keywords = dict(chunk.keywords)
+                    if untimed or too_short:
+                        keywords["time"] = None
+                    monitor.count(DEFAULT_STREAM, read_batch(**keywords), now)
+        monitor.finish(now)
+    print_events(msgspec.to_builtins(monitor.alerts()), as_json, "Nothing would have fired.")
+    if too_short and not untimed:
+        _note(f"The times cover under {FEWEST_MINUTES} minutes, so cases were judged by order.")
+    _note_blind_spots(monitor)
+
+
+def _look_ahead(chunks: Iterator["Chunk"]) -> tuple[Iterator["Chunk"], bool]:
+    """The chunks, and whether they are timed but too short."""
+    import numpy as np
+
+    from stream_topk.monitor.buckets import MINUTE
+    from stream_topk.schema.times import read_time
+
+    seen, minutes = [], set[int]()
+    for chunk in chunks:
+        seen.append(chunk)
+        if (times := chunk.keywords.get("time")) is not None:
+            with chunk.located():
+                minutes.update(np.unique(read_time(times) // MINUTE).tolist())
+        if not 0 < len(minutes) < FEWEST_MINUTES or len(seen) > LOOK_AHEAD_CHUNKS:
+            return chain(seen, chunks), False
+    return iter(seen), bool(minutes)
+
+
+def _note_blind_spots(monitor: "Monitor") -> None:
+    """Say what a quiet replay does not vouch for."""
+    rows = monitor.watch_status().filter(k=monitor.config.k[0]).to_dicts()
+    total, strata = rows[:1], [row["status"] for row in rows[1:]]
+    if total and total[0]["smallest_drop"] is not None:
+        _note(
+            f"Overall top-{total[0]['k']} was held against {total[0]['baseline']:.1%}; a lasting"
+            f" drop of {100 * total[0]['smallest_drop']:.1f} points or more would show."
+        )
+    else:
+        _note("Accuracy was not watched: too few labelled cases to learn a baseline from.")
+    if unwatched := len(strata) - strata.count("watching"):
+        _note(f"{unwatched:,} of {len(strata):,} strata had too few labelled cases to watch.")
+    if unjudged := monitor.unjudged():
+        _note(f"Accuracy was not judged on {unjudged:,} cases, whose labels are unusually few.")
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)

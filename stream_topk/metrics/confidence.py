@@ -1,0 +1,108 @@
+"""Signals of how sure a model is, which need no label, on a sample of cases.
+
+A signal depends on one case's scores alone, so it is the same wherever it is computed.
+"""
+
+import math
+
+import numpy as np
+
+from stream_topk.metrics.jit import kernel
+from stream_topk.schema.batch import BFLOAT16, Array, Batch, Signals
+
+SIGNALS = ("entropy", "top_score", "margin")
+"""NaN in all three marks a case with a NaN score; infinity, one with no candidate."""
+BUDGET = 1_000_000
+"""Scores read per batch at most (but always one case), and per minute before sampling begins."""
+CASE_COST = 20
+"""A case's fixed cost, in scores."""
+LEAST_SHARE = 1 / 1000
+NEGLIGIBLE = -16.0
+"""A logit this far below the best adds nothing to the entropy that float32 would keep."""
+
+
+class Sampler:
+    """Reads every case of a light stream, and an ever smaller share of a heavy one."""
+
+    def __init__(self) -> None:
+        self._load = 0.0
+        self._last = 0.0
+        self._owed = 0.0
+
+    def signals(self, batch: Batch, now: float) -> Signals | None:
+        """`now` is in seconds, on any clock."""
+        if batch.scores is None:
+            return batch.signals
+        self._load = self._load * math.exp(-abs(now - self._last) / 60) + _cost(batch)
+        self._last = now
+        self._owed += batch.size * min(1.0, max(LEAST_SHARE, BUDGET / max(self._load, 1.0)))
+        # A trickle of samples is gathered, so that few batches pay the fixed cost of a call.
+        if self._owed < min(batch.size, 8):
+            return None
+        cases = min(int(self._owed), batch.size)
+        self._owed -= cases
+        return signals(batch, cases)
+
+
+def signals(batch: Batch, cases: int | None = None) -> Signals | None:
+    """The signals of up to `cases` cases spread over the batch; None if it has no scores."""
+    if batch.scores is None or not batch.size:
+        return batch.signals
+    affordable = max(1, BUDGET * batch.size // _cost(batch))
+    chosen = _spread(batch.size, min(affordable, cases or batch.size, batch.size))
+    if batch.offsets is None:
+        starts = np.arange(len(chosen) + 1) * batch.scores.shape[1]
+        scores = batch.scores[chosen].ravel()
+    else:
+        lengths = batch.offsets[chosen + 1] - batch.offsets[chosen]
+        starts = np.concatenate(([0], np.cumsum(lengths)))
+        shift = np.repeat(batch.offsets[chosen] - starts[:-1], lengths)
+        scores = batch.scores[shift + np.arange(starts[-1])]
+    if scores.dtype == BFLOAT16:
+        scores = (scores.view("<u2").astype(np.uint32) << 16).view(np.float32)
+    values = np.empty((len(chosen), len(SIGNALS)), np.float32)
+    _measure(scores.astype(np.float64), starts, values)
+    return Signals(chosen, values)
+
+
+def _cost(batch: Batch) -> int:
+    return (0 if batch.scores is None else batch.scores.size) + CASE_COST * batch.size
+
+
+def _spread(size: int, count: int) -> Array:
+    """One case from each of `count` equal parts, off the beat of any pattern in the batch."""
+    parts = np.arange(count + 1)
+    edges = parts * size // count
+    within = parts[:-1] * 0.6180339887 % 1 * (edges[1:] - edges[:-1])
+    chosen: Array = (edges[:-1] + within).astype(np.int32)
+    return chosen
+
+
+@kernel
+def _measure(scores: Array, starts: Array, values: Array) -> None:
+    for case in range(len(values)):
+        row = scores[starts[case] : starts[case + 1]]
+        best, second, lowest, broken = -np.inf, -np.inf, np.inf, False
+        for score in row:
+            broken |= score != score
+            if score > second:
+                best, second = max(best, score), min(best, score)
+            if -np.inf < score < lowest:
+                lowest = score
+        if broken or not np.isfinite(best):
+            values[case] = np.nan if broken else np.inf
+            continue
+        # Scores from 0 to 1 are taken as probabilities, and others as logits.
+        are_weights = lowest >= 0 and 0 < best <= 1
+        total = weighted = 0.0
+        for score in row:
+            if are_weights and score > 0:
+                total += score / best
+                weighted += score / best * math.log(score / best)
+            elif not are_weights and score - best > NEGLIGIBLE:
+                weight = math.exp(score - best)
+                total += weight
+                weighted += weight * (score - best)
+        values[case, 0] = math.log(total) - weighted / total
+        values[case, 1] = best
+        values[case, 2] = best - second if second > -np.inf else 0.0

@@ -1,0 +1,153 @@
+"""A bucket: the counts of one short stretch of a stream, per stratum."""
+
+import msgspec
+import numpy as np
+
+from stream_topk.metrics.counts import Counted
+from stream_topk.metrics.jit import inlined, kernel
+from stream_topk.metrics.tally import add_tallies, hits_at
+from stream_topk.schema import batch
+from stream_topk.schema.batch import ABOVE, TIED, Array, Signals
+
+SECOND, MINUTE = 1_000_000, 60_000_000
+
+# Columns. From HITS on there is one for each k: the cases that hit at that k and at none below.
+PENDING, UNLABELLED, PROBED, PROBED_INVALID, INVALID, MISSES, HITS = range(7)
+"""PROBED cases have no label, but their scores were sampled."""
+
+
+class Bucket(msgspec.Struct, kw_only=True):
+    serial: int
+    first: int
+    last: int
+    """With `first`: the span of its cases' times, in epoch microseconds."""
+    counts: Array
+    """float64 (strata, columns), with the total in row 0."""
+    confidence: Array | None = None
+    touched: float = 0.0
+    """When its latest case arrived, in epoch seconds."""
+    fresh: bool = True
+    """False for the stragglers of a minute that was judged before."""
+    partial: bool = False
+    """A shard was missing."""
+    by_count: bool = False
+    """Closed by its size, not by the clock."""
+    minutes: float = 1.0
+    cases: int = 0
+    first_case: int = 0
+    last_case: int = 0
+    """With `first_case`: its place in the stream, known once it is closed."""
+
+    def fit(self, strata: int) -> None:
+        self.counts = grown(self.counts, strata)
+
+    def absorb(self, other: "Bucket") -> None:
+        self.fit(len(other.counts))
+        self.counts[: len(other.counts)] += other.counts
+        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
+        self.first_case = min(self.first_case, other.first_case)
+        self.last_case = max(self.last_case, other.last_case)
+        self.touched = max(self.touched, other.touched)
+        self.minutes += other.minutes
+        self.cases += other.cases
+
+
+class Counter:
+    """Adds cases to buckets, for given values of k and a tie rule."""
+
+    def __init__(self, k: tuple[int, ...], ties: str) -> None:
+        self.k, self.ties, self.width = np.array(k), ties, HITS + len(k)
+        ranked = HITS + np.searchsorted(self.k, np.arange(k[-1]), side="right")
+        states = [UNLABELLED, PENDING, UNLABELLED, INVALID, MISSES]  # EXPIRED up to ABSENT
+        self._columns = np.array([*states, *ranked, MISSES], np.uint32)
+
+    def add(self, counts: Array, cases: Counted, start: int, stop: int) -> int:
+        """Returns how many of the cases have a label."""
+        labelled, any_tied = _add(
+            counts, cases.outcomes, cases.rows, self._columns, start, stop, cases.late
+        )
+        if not any_tied:
+            return labelled
+        outcomes = cases.outcomes[start:stop]
+        tied = np.flatnonzero((outcomes[:, TIED] > 0) & (outcomes[:, ABOVE] >= 0))
+        hits = hits_at(outcomes[tied], self.k, self.ties)
+        shares = np.zeros((len(tied), self.width))
+        shares[:, HITS:], shares[:, MISSES] = np.diff(hits, prepend=0), -hits[:, -1]
+        counts[0] += shares.sum(0)
+        for dimension in cases.rows:
+            add_tallies(counts, dimension[start + tied], shares)
+        return labelled
+
+
+def selected(
+    cases: Counted, signals: Signals | None, order: Array
+) -> tuple[Counted, Signals | None]:
+    """The cases at the given places, with their signals."""
+    if signals is not None:
+        sample = np.full(len(cases.outcomes), -1)
+        sample[signals.cases] = np.arange(len(signals.cases))
+        kept = np.flatnonzero(sample[order] >= 0)
+        signals = Signals(kept.astype(np.int32), signals.values[sample[order[kept]]])
+    rows = np.take(cases.rows, order, axis=1) if len(cases.rows) else cases.rows
+    time = cases.time if isinstance(cases.time, int) else cases.time[order]
+    return Counted(np.take(cases.outcomes, order, axis=0), rows, time, cases.late), signals
+
+
+def runs(keys: Array) -> list[tuple[int, int, int]]:
+    """The key, start and stop of each run of equal keys."""
+    starts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist()]
+    return list(zip(keys[starts].tolist(), starts, [*starts[1:], len(keys)], strict=True))
+
+
+def grown(table: Array, rows: int) -> Array:
+    """The table with at least so many rows; new ones are zero."""
+    if len(table) >= rows:
+        return table
+    larger = np.zeros((rows, *table.shape[1:]), table.dtype)
+    larger[: len(table)] = table
+    return larger
+
+
+@inlined
+def _column(outcomes: Array, case: int, columns: Array) -> int:
+    """Tied cases land among the misses, until their shares are moved."""
+    above, last = outcomes[case, ABOVE], len(columns) - 1
+    place = last if (outcomes[case, TIED] > 0) & (above >= 0) else min(above - batch.EXPIRED, last)
+    column: int = columns[np.uint64(place)]
+    return column
+
+
+@kernel
+def _add(
+    counts: Array, outcomes: Array, rows: Array, columns: Array, start: int, stop: int, late: bool
+) -> tuple[int, int]:
+    tied = 0
+    total = np.zeros(counts.shape[1], np.int64)
+    for case in range(start, stop):
+        column = _column(outcomes, case, columns)
+        tied += (outcomes[case, TIED] > 0) & (outcomes[case, ABOVE] >= 0)
+        total[column] += 1
+        for dimension in range(len(rows)):
+            row = np.uint64(rows[dimension, case])
+            counts[row, column] += 1
+            if late:
+                counts[row, PENDING] -= 1
+    total[PENDING] -= (stop - start) * late
+    for column in range(len(total)):
+        counts[0, column] += total[column]
+    return stop - start - max(total[PENDING], 0) - total[UNLABELLED], tied
+
+
+@kernel
+def totals(counts: Array, strata: int) -> tuple[Array, Array, Array]:
+    """Per stratum: the cases, the labelled ones, and the hits at each k."""
+    cases, n = np.zeros(strata), np.zeros(strata)
+    hits = np.zeros((strata, counts.shape[1] - HITS))
+    for row in range(min(strata, len(counts))):
+        found = 0.0
+        for index in range(hits.shape[1]):
+            found += counts[row, HITS + index]
+            hits[row, index] = found
+        n[row] = found + counts[row, MISSES] + counts[row, INVALID]
+        cases[row] = n[row] + counts[row, PENDING] + counts[row, UNLABELLED]
+    return cases, n, hits

@@ -1,0 +1,199 @@
+"""Has a rate fallen? A mixture Shiryaev-Roberts e-detector (Shin, Ramdas and Rinaldo) on counts.
+
+Each bucket places a small stake on "the fall starts here", for each of six sizes of fall. Stakes
+grow by the likelihood ratio against the bound, and the cell fires when they are worth 1. While
+cases are independent and the rate is at or above the bound no stake grows in expectation, so the
+expected number of false alarms is at most the sum staked, over any number of cells.
+
+The guards only ever shrink a likelihood ratio or raise it to a power below 1, which keeps that.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_topk.metrics.jit import inlined, kernel
+from stream_topk.monitor import dispersion
+from stream_topk.monitor.dispersion import inflation, measure
+from stream_topk.schema.batch import Array
+
+FALLS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
+"""In log-odds below the bound."""
+ODDS = tuple(math.exp(fall) for fall in FALLS)
+PERSISTENCE = (22.0, 18.0, 10.0, 3.5, 3.5, 3.5)
+"""Minutes that each size of fall must last, however many cases show it."""
+FEWEST_BUCKETS = 3.5
+RECOVERY, RECOVERY_BUCKETS = math.log(10_000), 10
+LEAST_CASES, LEAST_BUCKETS = 300, 10
+"""A learned baseline is not used on less."""
+
+CELL = np.dtype(
+    [
+        *[
+            (name, np.float64)
+            for name in ("learned_hits", "learned_n", "seen", "fired_at", "quiet_from", "quiet_to")
+        ],
+        # For each size of fall, a CUSUM's present run tells when it began and how it looks.
+        *[(name, np.float64, len(FALLS)) for name in ("worth", "run_time", "run_case")],
+        *[(name, np.float32, len(FALLS)) for name in ("run", "run_hits", "run_n")],
+        *dispersion.FIELDS,
+        *[
+            (name, np.float32)
+            for name in ("rate", "bound", "inflation", "needed", "recovery", "buckets", "minutes")
+        ],
+        *[(name, np.bool_) for name in ("firing", "configured", "relearned")],
+    ],
+    align=True,
+)
+
+
+class Rule(NamedTuple):
+    """What is not worth an alert: a fall of `share` of min(rate, 1 - rate), within two limits."""
+
+    share: float
+    least: float
+    most: float
+    floor: float = 0.0
+    """A rate below this is never normal, whatever was learned."""
+    guarded: bool = True
+
+
+class Step(NamedTuple):
+    """One bucket's place in its stream, and its part of the budget."""
+
+    time: float
+    order: float
+    """`time`, but never in the future."""
+    case: float
+    minutes: float
+    total_stake: float
+    stratum_stake: float
+    total_z: float
+    stratum_z: float
+    """Standard errors allowed for a baseline that is an estimate."""
+    learn_cases: float
+    learn_minutes: float
+    may_watch: bool
+    coverage: float
+    """The share of labels in, where the rest may still come."""
+
+
+@kernel
+def advance(
+    cells: Array, n: Array, hits: Array, given: Array, given_n: Array, rule: Rule, step: Step
+) -> int:
+    """Judge one bucket, and count the cells that fired or recovered.
+
+    Rows are strata, with the total first. `given` holds configured baselines, or NaN, for as many
+    rows as it has.
+    """
+    changed = 0
+    for row in range(len(n)):
+        if n[row] <= 0:
+            continue
+        stake = step.stratum_stake if row else step.total_stake
+        z = step.stratum_z if row else step.total_z
+        for column in range(cells.shape[1]):
+            cell, h = cells[row, column], hits[row, column]
+            # A past incident's stragglers must neither end it nor raise it again.
+            if cell.quiet_from < step.order < cell.quiet_to:
+                continue
+            cell.inflation = inflation(cell, n[row]) if rule.guarded else 1.0
+            cell.needed = -math.log(stake / len(FALLS))
+            _learned_bound(cell, rule, step, z)
+            cell.configured = row < len(given) and given[row, column] >= 0 and not cell.relearned
+            if cell.configured:
+                _given_bound(cell, rule, step, z, given[row, column], given_n[row, column])
+            was_firing = cell.firing
+            if was_firing:
+                _recover(cell, h, n[row], step)
+            else:
+                _accuse(cell, h, n[row], rule, step, stake)
+            changed += cell.firing != was_firing
+            if rule.guarded:
+                suspect = cell.firing or cell.run.max() > cell.needed / 4
+                measure(cell, h, n[row], cell.inflation, suspect)
+            cell.seen += n[row]
+            cell.buckets += 1
+            cell.minutes += step.minutes
+    return changed
+
+
+@inlined
+def _bound(rate: float, n: float, z: float, rule: Rule, caution: float) -> float:
+    tolerance = min(max(rule.share * min(rate, 1 - rate), rule.least), rule.most)
+    spread = z * math.sqrt(rate * (1 - rate) / n + (z / n) ** 2 / 4)
+    lowest_plausible = (rate + z * z / (2 * n) - spread) / (1 + z * z / n)
+    return min(rate - caution * tolerance, lowest_plausible, 1 - 1e-6)
+
+
+@inlined
+def _learned_bound(cell: Any, rule: Rule, step: Step, z: float) -> None:
+    """A bound of 0 or less means that the cell is not watching."""
+    cell.rate = (cell.learned_hits + 0.5) / (cell.learned_n + 1)
+    cell.bound = 0.0
+    if step.may_watch and cell.learned_n >= LEAST_CASES and cell.buckets >= LEAST_BUCKETS:
+        # A baseline of a few minutes may have caught the top of a wander.
+        caution = 1 + LEAST_BUCKETS / cell.buckets
+        cell.bound = _bound(cell.rate, cell.learned_n / cell.inflation, z, rule, caution)
+    if cell.bound < rule.floor:
+        cell.bound = rule.floor
+        cell.rate = max(cell.rate, rule.floor + rule.least) if rule.floor else cell.rate
+
+
+@inlined
+def _given_bound(cell: Any, rule: Rule, step: Step, z: float, rate: float, n: float) -> None:
+    """Labels that are still out may all be hits, so partial ones can only show a change."""
+    bound = _bound(rate, max(n, 1e-9), z, rule, 1.0)
+    if_rest_are_hits = 1 - (1 - bound) / step.coverage
+    cell.bound = max(if_rest_are_hits, min(bound, cell.bound))
+    cell.rate = rate
+
+
+@inlined
+def _accuse(cell: Any, hits: float, n: float, rule: Rule, step: Step, stake: float) -> None:
+    bound = float(cell.bound)
+    held_hits, held_n = hits, n
+    if bound <= 0:
+        cell.run[:] = 0
+    elif cell.run[0] > 0:
+        held_hits, held_n = hits + cell.run_hits[0], n + cell.run_n[0]
+    for size in range(len(FALLS) if bound > 0 else 0):
+        evidence = FALLS[size] * (n - hits) - n * math.log(bound + (1 - bound) * ODDS[size])
+        if rule.guarded:
+            buckets = max(PERSISTENCE[size] / max(step.minutes, 1.0), FEWEST_BUCKETS)
+            evidence = min(evidence / cell.inflation, cell.needed / buckets)
+        cell.worth[size] = (cell.worth[size] + stake / len(FALLS)) * math.exp(evidence)
+        if cell.run[size] == 0:
+            cell.run_time[size], cell.run_case[size] = step.time, step.case
+            cell.run_hits[size] = cell.run_n[size] = 0
+        cell.run[size] = max(0.0, cell.run[size] + evidence)
+        cell.run_hits[size] += hits
+        cell.run_n[size] += n
+    if bound > 0 and cell.worth.sum() >= 1:
+        cell.firing, cell.recovery, cell.fired_at = True, 0.0, step.order
+        cell.quiet_from, cell.quiet_to = -np.inf, step.order
+    elif cell.run[0] == 0 and (
+        cell.minutes < step.learn_minutes
+        or cell.learned_n < step.learn_cases * max(1.0, cell.inflation / 2)
+    ):
+        # Buckets join the baseline only once they have proved not to be the start of a fall.
+        cell.learned_hits += held_hits
+        cell.learned_n += held_n
+
+
+@inlined
+def _recover(cell: Any, hits: float, n: float, step: Step) -> None:
+    """A CUSUM that breaks even at the bound, while firing takes a rate clearly below it."""
+    bound = max(float(cell.bound), 1e-3)
+    gap = min(max(cell.rate - bound, 0.1 * bound * (1 - bound)), bound / 2, (1 - bound) * 0.9)
+    good, bad = bound + gap, bound - gap
+    evidence = hits * math.log(good / bad) + (n - hits) * math.log((1 - good) / (1 - bad))
+    evidence = min(evidence / cell.inflation, RECOVERY / RECOVERY_BUCKETS * max(step.minutes, 1.0))
+    cell.recovery = max(0.0, cell.recovery + min(evidence, RECOVERY / FEWEST_BUCKETS))
+    if cell.recovery >= RECOVERY:
+        cell.firing = False
+        cell.quiet_from, cell.quiet_to = min(cell.run_time.min(), cell.fired_at), step.order
+        cell.worth[:] = 0
+        cell.run[:] = 0

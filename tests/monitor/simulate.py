@@ -1,0 +1,89 @@
+"""Simulated streams: as minute counts for the bare detector, and as cases for a Monitor."""
+
+import numpy as np
+
+from stream_topk.monitor.budget import Budget
+from stream_topk.monitor.detector import CELL, Step, advance
+from stream_topk.monitor.judge import DAY, NO_BASELINE
+from stream_topk.schema.alerting import Alerting
+
+START = 1_700_000_040
+MONTH = 43_200
+
+
+def wander(random, shape, memory, spread):
+    steps = random.normal(0, spread * np.sqrt(1 - memory**2), shape)
+    steps[0] = random.normal(0, spread, shape[1])
+    for minute in range(1, len(steps)):
+        steps[minute] += memory * steps[minute - 1]
+    return steps
+
+
+def day_phase(random, shape):
+    """For each minute and stream, the time of day from 0 to 1; streams start at any time."""
+    return (np.arange(shape[0])[:, None] + random.integers(0, 1440, shape[1])) % 1440 / 1440
+
+
+def binomial(random, n, rate):
+    return n, random.binomial(n, np.clip(rate, 0, 1))
+
+
+def bursty(rho):
+    weight = 1 / rho - 1
+    return lambda random, n, p: binomial(random, n, random.beta(p * weight, (1 - p) * weight))
+
+
+def repeated(random, n, p):
+    return n // 5 * 5, 5 * random.binomial(n // 5, p)
+
+
+def swinging(points):
+    return lambda random, n, p: binomial(
+        random, n, p + points / 100 * np.sin(2 * np.pi * day_phase(random, n.shape))
+    )
+
+
+NOISES = {
+    "independent cases": binomial,
+    "beta-binomial minutes, rho 0.01": bursty(0.01),
+    "beta-binomial minutes, rho 0.05": bursty(0.05),
+    "each case repeated five times": repeated,
+    "daily swing of 2 points": swinging(2),
+    "AR(0.9) wander of 1 point": lambda random, n, p: binomial(
+        random, n, p + wander(random, n.shape, 0.9, 0.01)
+    ),
+    "daily one-minute fall to 0.50": lambda random, n, p: binomial(
+        random, n, np.where(day_phase(random, n.shape) == 0, 0.5, p)
+    ),
+}
+
+
+def pages(n, hits, one_daemon):
+    """(minute, column) of each page, with default settings, one k and learned baselines.
+
+    The columns of the (minutes, columns) counts are one daemon's strata, or each a daemon's total.
+    """
+    budget, strata = Budget(Alerting()), n.shape[1]
+    _, stake, _, z = budget.stakes("accuracy", strata + 1 if one_daemon else 1, 1, 1.0)
+    cells, found = np.zeros((strata, 1), CELL), []
+    n, hits, firing = n.astype(float), hits.astype(float)[:, :, None], np.zeros(strata, bool)
+    for minute in range(len(n)):
+        time = float(minute + 1)
+        step = Step(time, time, 0.0, 1.0, stake, stake, z, z, 5000.0, DAY, True, 1.0)
+        if advance(cells, n[minute], hits[minute], *NO_BASELINE, budget.rules["accuracy"], step):
+            found += [(minute, row) for row in np.flatnonzero(cells["firing"][:, 0] & ~firing)]
+            firing = cells["firing"][:, 0].copy()
+    return found
+
+
+def ranks_of(random, accuracy):
+    """Ranks whose top-1 accuracy is as given per case; half the misses are in the top 3."""
+    accuracy = np.asarray(accuracy)
+    missed = random.choice([2, 3, 4, 9], len(accuracy))
+    return np.where(random.random(len(accuracy)) < accuracy, 1, missed)
+
+
+def timed(random, *phases, per_minute=1000):
+    """Ranks and times for phases of (minutes, accuracy)."""
+    accuracy = np.concatenate([np.full(int(m * per_minute), a) for m, a in phases])
+    return ranks_of(random, accuracy), START + np.arange(len(accuracy)) * 60 / per_minute
