@@ -17,6 +17,8 @@ class Layout:
     by
         Column to stratify by; repeatable. Also heavy_atoms, rings or a group such as has_amide,
         computed from a SMILES label.
+    numeric
+        Stratum whose text is read as numbers; repeatable. Implied by --bins.
     scores
         Column of scores, or a pattern such as 'p_*', where the rest of each name is its class.
     candidates
@@ -48,6 +50,7 @@ class Layout:
     """
 
     by: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     scores: str | None = None
     candidates: str | None = None
     label: str | None = None
@@ -65,15 +68,17 @@ class Layout:
 
     def __post_init__(self) -> None:
         names = (self.by,) if isinstance(self.by, str) else self.by or ()
-        object.__setattr__(self, "by", tuple(dict.fromkeys(names)))
+        object.__setattr__(self, "by", tuple(dict.fromkeys([*names, *self.numeric])))
         if self.beam is not None and self.beam < 1:
             raise InputError(f"{self.beam} is not a number of lines per case", "beam")
 
     def serving(self, settings: Counting, strata: Iterable[str] = ()) -> Self:
         """This layout, also reading the columns that bins, crosses and `strata` name."""
         crossed = [name for names in settings.cross for name in names]
+        crosses = [",".join(names) for names in settings.cross]
         return replace(
             self,
-            by=(*self.by, *settings.bins, *crossed, *strata),
+            by=(*self.by, *crossed, *(name for name in strata if name not in crosses)),
+            numeric=(*self.numeric, *settings.bins),
             join_tokens=self.join_tokens or settings.match == "smiles",
         )

@@ -1,0 +1,78 @@
+"""`stream-topk send`."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from stream_topk.cli.options import USUAL_LAYOUT, FileFlags, JsonFlag
+from stream_topk.cli.progress import progress_bar
+from stream_topk.schema.settings import DEFAULT_STREAM
+
+if TYPE_CHECKING:
+    from stream_topk.files.source import Source
+
+
+def send(
+    *files: str,
+    to: Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)] = (),
+    stream: str = DEFAULT_STREAM,
+    key: Path | None = None,
+    timeout: float = 30,
+    as_json: JsonFlag = False,
+    layout: FileFlags = USUAL_LAYOUT,
+) -> None:
+    """Send files of predictions, of labels, or of both to a daemon, and wait until they are durable.
+
+    Parameters
+    ----------
+    files
+        Files, globs, folders or URLs; - is standard input.
+    to
+        The daemon's address, tcp://127.0.0.1:5750 by default; repeat it for shards.
+    stream
+        The model that these cases belong to.
+    key
+        Secret key file, for a daemon that asks for one.
+    timeout
+        Seconds to wait for a daemon that takes nothing in.
+    """
+    import msgspec
+
+    from stream_topk.client.producer import DEFAULT_ADDRESS, Producer
+    from stream_topk.files.source import open_source
+
+    sent = Counter(cases=0, labels=0)
+    with open_source(files, layout) as source:
+        _check(source)
+        with (
+            progress_bar("Sending") as progress,
+            Producer(to or DEFAULT_ADDRESS, stream=stream, key=key, timeout=timeout) as producer,
+        ):
+            for chunk in source.chunks(progress):
+                with chunk.located():
+                    (producer.send_labels if chunk.late else producer.send)(**chunk.keywords)
+                sent["labels" if chunk.late else "cases"] += chunk.size
+    if as_json:
+        print(msgspec.json.encode([dict(sent)]).decode())
+    else:
+        parts = [f"{count:,} {what}" for what, count in sent.items() if count]
+        print(f"Sent {' and '.join(parts) or 'nothing'}.")
+
+
+def _check(source: "Source") -> None:
+    """Read everything once first: after a half-sent file, a second try would count cases twice."""
+    from stream_topk.schema.reading import read_batch, read_labels
+
+    for each in source.predictions:
+        if not (source.labels or each.plan.labelled or "id" in each.plan.single):
+            logging.warning("%s has no labels or ids, so no accuracy; see --label", each.name)
+    with progress_bar("Checking") as progress:
+        for chunk in source.chunks(progress, quiet=True):
+            with chunk.located():
+                if chunk.late:
+                    read_labels(**chunk.keywords)
+                else:
+                    read_batch(**chunk.keywords).check_positions()

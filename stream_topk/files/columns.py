@@ -1,0 +1,137 @@
+"""Which column is which, from the names alone. Case, spaces and hyphens do not matter."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from stream_topk.files.layout import Layout
+from stream_topk.schema.errors import InputError
+
+# Each role is a field of Layout. Its first two names win over the rest.
+USUAL_NAMES = {
+    "scores": ("scores", "score", "logits", "probabilities", "probs", "probability", "y_score"),
+    "candidates": (
+        *("candidates", "candidate", "predictions", "prediction"),
+        *("doc_id", "docid", "corpus_id", "item_id"),
+    ),
+    "label": ("label", "labels", "target", "targets", "y_true", "true_label", "answer"),
+    "relevant": ("relevant", "relevance", "is_relevant", "correct", "is_correct", "rel"),
+    "rank": ("rank", "ranks"),
+    "time": ("time", "timestamp"),
+    "id": ("id", "ids", "case_id", "query_id", "qid"),
+}
+_WIDE_PREFIXES = {
+    "scores": re.compile(r"((?:scores?|p|prob|proba|logit)_).+"),
+    "candidates": re.compile(r"((?:candidates?|cand|pred|prediction|top|guess)_?)\d+"),
+}
+_SHOWN_COLUMNS = 40
+
+
+def fold(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key that puts top_2 before top_10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def role_of(name: str, layout: Layout) -> str | None:
+    """What a column of this name holds, if anything."""
+    for role, usual in USUAL_NAMES.items():
+        given = getattr(layout, role)
+        if fold(name) in usual if given is None else given and _pattern(given).fullmatch(name):
+            return role
+    return None
+
+
+def recognised(names: Sequence[str], layout: Layout) -> int:
+    """How many roles and strata these names cover."""
+    roles = {role_of(name, layout) or role_of(name, Layout()) for name in names} - {None}
+    wide = {
+        role for role, form in _WIDE_PREFIXES.items() for name in names if form.match(fold(name))
+    }
+    return len(roles | wide) + len({*map(fold, names)} & {*map(fold, layout.by)})
+
+
+def has_label_and_strata(names: Sequence[str], layout: Layout) -> bool:
+    roles = {role_of(name, layout) for name in names}
+    labelled = layout.labels or not roles.isdisjoint({"label", "relevant", "rank"})
+    return bool(labelled) and {*map(fold, layout.by)} <= {fold(name) for name in names}
+
+
+class Columns:
+    """A file's column names, to be asked for by role."""
+
+    def __init__(self, names: Iterable[str], layout: Layout) -> None:
+        self.names = list(names)
+        self.layout = layout
+        self._folded: dict[str, list[str]] = defaultdict(list)
+        for name in self.names:
+            self._folded[fold(name)].append(name)
+
+    def find(self, name: str) -> str | None:
+        found = self._folded.get(fold(name), [])
+        if name in found and f"{name} " not in found:
+            return name
+        if len(found) > 1:
+            raise InputError(f"has more than one column named {name!r}")
+        return found[0] if found else None
+
+    def of(self, role: str) -> str | None:
+        """The column that the user named for a role, else the one with a usual name."""
+        given = getattr(self.layout, role)
+        if given is not None:
+            return self.find(given) if given else None
+        found = self.usual(role)
+        if len(found) > 1 and fold(found[0]) not in USUAL_NAMES[role][:2]:
+            raise InputError(f"could take its {role} from {_or(found)}; choose with --{role}")
+        return found[0] if found else None
+
+    def usual(self, role: str) -> list[str]:
+        claimed = {fold(given) for other in USUAL_NAMES if (given := getattr(self.layout, other))}
+        return [
+            found
+            for name in USUAL_NAMES[role]
+            if name not in claimed and (found := self.find(name))
+        ]
+
+    def wide(self, role: str) -> dict[str, str]:
+        """The columns that share a role, each with the rest of its name."""
+        given = getattr(self.layout, role)
+        if given is None:
+            given = self._only_prefix(role)
+        if "*" not in given or self.find(given):
+            return {}
+        others = [self.of(other) for other in USUAL_NAMES if other not in _WIDE_PREFIXES]
+        taken = {*others, *map(self.find, self.layout.by)}
+        hits = map(_pattern(given).fullmatch, self.names)
+        return {
+            hit[0]: "".join(hit.groups()).strip() for hit in hits if hit and hit[0] not in taken
+        }
+
+    def missing(self, what: str, cure: str) -> InputError:
+        shown = ", ".join(self.names[:_SHOWN_COLUMNS]) or "none"
+        more = len(self.names) - _SHOWN_COLUMNS
+        shown += f" and {more} more" if more > 0 else ""
+        return InputError(f"has no {what}; {cure}. Its columns: {shown}")
+
+    def _only_prefix(self, role: str) -> str:
+        hits = [_WIDE_PREFIXES[role].fullmatch(fold(name)) for name in self.names]
+        prefixes = [hit[1] for hit in hits if hit]
+        patterns = [f"{prefix}*" for prefix in sorted({*prefixes}) if prefixes.count(prefix) > 1]
+        if len(patterns) > 1:
+            raise InputError(f"could take its {role} from {_or(patterns)}; choose with --{role}")
+        return patterns[0] if patterns else ""
+
+
+def _pattern(given: str) -> re.Pattern[str]:
+    parts = (
+        r"[\s_-]+".join(map(re.escape, re.split(r"[\s_-]+", part))) for part in given.split("*")
+    )
+    return re.compile(rf"\s*{'(.*)'.join(parts)}\s*", re.IGNORECASE)
+
+
+def _or(names: Iterable[str]) -> str:
+    return " or ".join(map(repr, names))

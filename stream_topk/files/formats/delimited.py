@@ -1,0 +1,136 @@
+"""CSV, TSV and Excel. Every cell is read as text, so that 007 stays 007."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+
+import fastexcel
+import polars as pl
+
+from stream_topk.files.columns import recognised
+from stream_topk.files.formats.table import BLOCK_ROWS, ROW, File, Table, numbered
+from stream_topk.files.formats.text import TextTable
+from stream_topk.files.layout import Layout
+from stream_topk.schema.errors import InputError
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 50
+_SPARE = "\0spare"
+
+
+class Delimited(TextTable):
+    def __init__(self, file: File, encoding: str, lines: list[str], layout: Layout) -> None:
+        super().__init__(file, encoding)
+        merit, self.header, self.separator, cells = max(
+            (
+                (_merit(cells, layout), row, separator, cells)
+                for row, line in enumerate(lines[:HEADER_WITHIN])
+                for separator in SEPARATORS
+                if not line.startswith("# ") or separator in line
+                for cells in [_cells(line, separator)]
+            ),
+            key=lambda guess: guess[0],
+        )
+        self.has_header = merit[0] > 0
+        self.padded = f"{self.separator} " in lines[self.header]
+        self.decimal_comma = self.separator != ","
+        self.columns = _names(cells)
+
+    def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        # One spare column catches rows with too many cells, which Polars would not locate.
+        names = [*self.columns, _SPARE]
+        header = self.separator.join(map(str, range(len(names)))) + "\n"
+        padding = re.compile(f'("[^"]*")|({re.escape(self.separator)}) +')
+        row = self.header + 2
+        for text in self.text(quote='"', skip=self.header + 1):
+            if self.padded:
+                text = padding.sub(r"\1\2", text)
+            block = pl.read_csv(
+                (header + text).encode(),
+                separator=self.separator,
+                schema=dict.fromkeys(map(str, range(len(names))), pl.String),
+                truncate_ragged_lines=True,
+            )
+            block.columns = names
+            block, row = numbered(block, row), row + block.height
+            if (long := block.filter(pl.col(_SPARE).str.strip_chars() != "")).height:
+                raise InputError(
+                    f"row {long[ROW][0]} has more cells than the header's {len(self.columns)};"
+                    f" put quotes around cells that contain {self.separator!r}"
+                )
+            yield _data_rows(block, self.columns, columns)
+
+
+class Workbook(Table):
+    """The named worksheet, or the only one with a recognisable header."""
+
+    decimal_comma = True
+
+    def __init__(self, file: File, layout: Layout) -> None:
+        super().__init__(file)
+        book = fastexcel.read_excel(file.path)
+        if layout.part not in (None, *book.sheet_names):
+            raise InputError(f"has no sheet {layout.part!r}; it has {', '.join(book.sheet_names)}")
+        headers = {}
+        for sheet in [layout.part] if layout.part else book.sheet_names:
+            rows = enumerate(_sheet(book, sheet, HEADER_WITHIN).fill_null("").rows())
+            guesses = [(_merit(cells, layout), row, cells) for row, cells in rows]
+            headers[sheet] = max(guesses, key=lambda guess: guess[0], default=((0, 0), 0, ()))
+        self.sheet = max(headers, key=lambda sheet: headers[sheet][0])
+        (known, _), self.header, cells = headers[self.sheet]
+        rivals = [sheet for sheet, (merit, _, _) in headers.items() if merit[0] == known > 0]
+        if len(rivals) > 1:
+            raise InputError(f"has cases on the sheets {', '.join(rivals)}; choose one with --part")
+        self.columns = _names(cells)
+        self.schema = pl.Schema(dict.fromkeys(self.columns, pl.String()))
+
+    def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        sheet = _sheet(fastexcel.read_excel(self.file.path), self.sheet)
+        sheet.columns = self.columns
+        for block in numbered(sheet, 1).slice(self.header + 1).iter_slices(BLOCK_ROWS):
+            self.done = block[ROW][-1] / sheet.height
+            yield _data_rows(block, self.columns, columns)
+
+
+def _sheet(book: fastexcel.ExcelReader, name: str, rows: int | None = None) -> pl.DataFrame:
+    sheet = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes="string")
+    return sheet.to_polars()
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _merit(cells: Sequence[str], layout: Layout) -> tuple[int, int]:
+    """How much a row looks like the header: by names that mean something, then by width."""
+    filled = [cell for cell in cells if cell.strip()]
+    known = recognised(filled, layout)
+    return known, min(len(filled), 2)
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for place, cell in enumerate(cells, 1):
+        name = cell.strip() or f"(column {place})"
+        # A repeat stays a rival of the first for `Columns.find`, which ignores spaces.
+        while name in names:
+            name += " "
+        names[name] = None
+    return list(names)
+
+
+def _data_rows(block: pl.DataFrame, header: list[str], columns: Sequence[str]) -> pl.DataFrame:
+    """The wanted cells, trimmed, without empty rows or the header that joined files repeat."""
+    first = block[header[0]].str.strip_chars().fill_null("")
+    suspects = block.filter(first.is_in(["", header[0]]))
+    if suspects.height:
+        cells = [suspects[name].str.strip_chars().fill_null("") for name in header]
+        empty = pl.all_horizontal(cell == "" for cell in cells)
+        again = pl.all_horizontal(cell == name for cell, name in zip(cells, header, strict=True))
+        block = block.filter(~pl.col(ROW).is_in(suspects.filter(empty | again)[ROW].implode()))
+    return block[[*columns, ROW]].with_columns(
+        pl.col(pl.String).str.strip_chars().replace("", None)
+    )

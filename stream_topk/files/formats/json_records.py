@@ -1,0 +1,194 @@
+"""JSON Lines, a JSON array of records, and a JSON object of columns.
+
+All three become lines of records for Polars. Scalars are read as text, as in a CSV.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from stream_topk.files.cells import JSON_NAN
+from stream_topk.files.formats.table import BLOCK_BYTES, ROW, File
+from stream_topk.files.formats.text import FIRST_BLOCK_BYTES, MAX_ROW_BYTES, TextTable, split_lines
+from stream_topk.schema.errors import InputError
+
+_TEXT = pl.String()
+_NUMBERS = pl.List(pl.Float64)
+_STRING_OR_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity')
+_CONSTANTS = {"NaN": f'"{JSON_NAN}"', "Infinity": '"inf"', "-Infinity": '"-inf"'}
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+
+
+class JsonRecords(TextTable):
+    def __init__(
+        self, file: File, encoding: str, head: str, complete: Callable[[list[str]], bool]
+    ) -> None:
+        """A record may leave keys out, so look until the keys seen are `complete`."""
+        super().__init__(file, encoding)
+        self.form = _form(head.lstrip(), file.name)
+        kinds: dict[str, pl.DataType | None] = {}
+        seen = 0
+        for text in self._lines():
+            for seen, record in _records(text, seen + 1):  # noqa: B020
+                for key, value in record.items():
+                    if kinds.get(key) in (None, pl.List(pl.Null)):
+                        kinds[key] = _dtype(value) or kinds.get(key)
+            if None not in kinds.values() and complete(list(kinds)):
+                break
+        unknown: dict[Any, pl.DataType] = {None: _TEXT, pl.List(pl.Null): pl.List(_TEXT)}
+        self.schema = pl.Schema(
+            {key: unknown.get(kind, kind or _TEXT) for key, kind in kinds.items()}
+        )
+        self.columns = self.schema.names()
+
+    def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        row = 1
+        for text in self._lines():
+            filled = split_lines(text) != ""
+            rows = (filled.arg_true().cast(pl.Int64) + row).alias(ROW)
+            if len(rows):
+                yield self._parse(text, columns, row).with_columns(rows)
+            row += len(filled)
+
+    def _parse(self, text: str, columns: Sequence[str], first_row: int) -> pl.DataFrame:
+        schema = {name: self.schema[name] for name in columns}
+        try:
+            return pl.read_ndjson(text.encode(), schema=schema)
+        except pl.exceptions.PolarsError:
+            # Python writes NaN and Infinity, which Polars takes only as text.
+            quoted = _STRING_OR_CONSTANT.sub(lambda hit: _CONSTANTS.get(hit[0], hit[0]), text)
+            schema = {
+                name: pl.List(_TEXT) if kind == _NUMBERS else kind for name, kind in schema.items()
+            }
+        try:
+            return pl.read_ndjson(quoted.encode(), schema=schema)
+        except pl.exceptions.PolarsError:
+            for row, record in _records(text, first_row):
+                for name, kind in schema.items():
+                    wanted = {pl.List: list, pl.Map: dict}.get(kind.base_type(), object)
+                    if not isinstance(record.get(name), wanted | None):
+                        raise InputError(
+                            f"row {row}: {name} is not a {wanted.__name__}, as it is in other rows"
+                        ) from None
+            raise
+
+    def _lines(self) -> Iterator[str]:
+        if self.form == "lines":
+            return self.text()
+        return _packed(self._array() if self.form == "array" else self._document())
+
+    def _array(self) -> Iterator[str]:
+        decoder, buffer, count, opened = json.JSONDecoder(), "", 0, False
+        for piece in self.text(whole=False):
+            buffer, at = buffer + piece, 0
+            if not opened:
+                buffer, opened = buffer.lstrip().removeprefix("["), True
+            while True:
+                at = _BETWEEN_RECORDS.match(buffer, at).end()  # type: ignore[union-attr]
+                try:
+                    _, end = decoder.raw_decode(buffer, at)
+                except json.JSONDecodeError:
+                    break
+                yield buffer[at:end].replace("\n", " ")
+                at, count = end, count + 1
+            buffer = buffer[at:]
+            if len(buffer) > MAX_ROW_BYTES:
+                break
+        if buffer.strip() != "]":
+            raise InputError(f"record {count + 1} is not valid JSON, or the array is cut short")
+
+    def _document(self) -> Iterator[str]:
+        text = ""
+        for piece in self.text(whole=False):
+            text += piece
+            if len(text) > MAX_ROW_BYTES:
+                raise InputError(
+                    f"is one JSON object of more than {MAX_ROW_BYTES >> 20} MB;"
+                    " write JSON Lines or an array of records, which stream"
+                )
+        return map(json.dumps, _document_records(json.loads(text)))
+
+
+def _form(head: str, name: str) -> str:
+    if head.startswith("["):
+        return "array"
+    first, _, rest = head.partition("\n")
+    named_lines = re.search(r"\.(jsonl|ndjson)\b", name, re.IGNORECASE)
+    more_records = first.rstrip().endswith("}") and rest.strip()
+    return "lines" if more_records or (named_lines and first.strip() != "{") else "document"
+
+
+def _document_records(document: dict[str, Any]) -> list[Any]:
+    """The records of {"cases": [...]}, of an object of columns, or of a single record."""
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    tables = [value for value in lists.values() if isinstance(value[0], dict)]
+    if len(tables) == 1 and all(
+        len(value) != len(tables[0]) or value is tables[0] for value in lists.values()
+    ):
+        return tables[0]
+    if all(isinstance(value, dict) for value in document.values()):
+        keys = dict.fromkeys(key for column in document.values() for key in column)
+        if all(key.isdecimal() for key in keys):  # pandas: each column maps row numbers to values
+            return [{name: column.get(key) for name, column in document.items()} for key in keys]
+        return [{"id": key} | record for key, record in document.items()]
+    nested = [value for value in lists.values() if isinstance(value[0], list | dict)]
+    ranks = [value for key, value in lists.items() if key in ("rank", "ranks")]
+    if not nested + ranks:
+        return [document]
+    size = len((nested + ranks)[0])
+    columns = {key: value for key, value in document.items() if key != "by"} | document.get(
+        "by", {}
+    )
+    per_case = {key for key, value in columns.items() if isinstance(value, list)}
+    if "candidates" in lists and not isinstance(lists["candidates"][0], list):
+        per_case.remove("candidates")
+    if uneven := [key for key in per_case if len(columns[key]) != size]:
+        raise InputError(f"{uneven[0]} has {len(columns[uneven[0]])} values for {size} cases")
+    return [
+        {key: value[row] if key in per_case else value for key, value in columns.items()}
+        for row in range(size)
+    ]
+
+
+def _packed(records: Iterator[str]) -> Iterator[str]:
+    """Records as blocks of lines."""
+    block: list[str] = []
+    size, limit = 0, FIRST_BLOCK_BYTES
+    for record in records:
+        block.append(record)
+        size += len(record)
+        if size >= limit:
+            yield "\n".join(block)
+            block, size, limit = [], 0, BLOCK_BYTES
+    if block:
+        yield "\n".join(block)
+
+
+def _records(text: str, first_row: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    for row, line in enumerate(text.removesuffix("\n").split("\n"), first_row):
+        try:
+            record = json.loads(line) if line.strip() else {}
+        except json.JSONDecodeError as error:
+            raise InputError(f"row {row} is not valid JSON: {error.msg}") from None
+        if not isinstance(record, dict):
+            raise InputError(f'row {row} is not a record such as {{"scores": ..., "label": ...}}')
+        yield row, record
+
+
+def _dtype(value: Any) -> pl.DataType | None:
+    """How to read a key that has this value."""
+    if isinstance(value, dict):
+        return pl.Map(_TEXT, _TEXT)
+    if not isinstance(value, list):
+        return None if value is None else _TEXT
+    items = [item for item in value if item is not None]
+    if not items:
+        return pl.List(pl.Null)
+    if isinstance(items[0], dict):
+        return pl.List(pl.Struct(dict.fromkeys(items[0], _TEXT)))
+    if isinstance(items[0], list):
+        return pl.List(pl.List(_TEXT))
+    return _NUMBERS if any(isinstance(item, float) for item in items) else pl.List(_TEXT)
