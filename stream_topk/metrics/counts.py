@@ -44,6 +44,7 @@ class Counts:
         """The latest time that the caller saw, which tells past buckets from future ones."""
         self._ties = TIE_RULES.index(settings.ties)
         self._open = np.zeros((1, self.width))
+        self._alike = np.zeros(settings.depth + 1, np.int64)
         self._filled = False
         self._start = self._end = 0
 
@@ -62,7 +63,7 @@ class Counts:
             self.settle()
             self._open = np.zeros((strata + strata // 2, self.width))
         self._filled = True
-        add_cases(self._open, True, cases.rows, cases.outcomes, self._ties, cases.late)
+        add_cases(self._open, 0, cases.rows, cases.outcomes, self._ties, cases.late, self._alike)
 
     def settle(self) -> None:
         """Empty the open table, after which the lifetime, windows and history are up to date."""
@@ -103,7 +104,8 @@ class Counts:
             spans, _ = distinct(np.sum([times // width for width in self._widths()], axis=0))
             cells, first = distinct((spans * np.int64(strata) + rows).ravel())
             tallies = np.zeros((len(first), self.width))
-            add_cases(tallies, False, cells.reshape(rows.shape), outcomes, self._ties, cases.late)
+            cells = cells.reshape(rows.shape)
+            add_cases(tallies, -1, cells, outcomes, self._ties, cases.late, self._alike)
             self._spread(times[first % len(times)], rows.ravel()[first], tallies)
 
     def _in_steps(self, cases: Counted) -> Iterator[tuple[Array, Array, Array]]:

@@ -5,13 +5,14 @@ A table is an int32 array of indices into an array of keys, with EMPTY in its fr
 
 import numpy as np
 
-from stream_topk.metrics.jit import inlined, kernel
+from stream_topk.metrics.jit import bare_kernel, inlined
 from stream_topk.schema.batch import Array
 
 EMPTY = -1
 TEXT_KEYS = 2**62
 
 _ODD, _OTHER_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
+_MINUS, _ZERO, _NINE = b"-09"
 _HALF, _BYTE, _ONE = np.uint64(32), np.uint64(8), np.uint64(1)
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 
@@ -28,6 +29,30 @@ def distinct(keys: Array) -> tuple[Array, Array]:
     while (count := _number(table_for(room), room, keys, codes, first)) < 0:
         room = min(len(keys), room * 16)
     return codes, first[:count]
+
+
+class KeyMap:
+    """Keys to int32 values, many at a time."""
+
+    def __init__(self) -> None:
+        # The value after the last is the one that EMPTY indexes.
+        self.keys, self._values = np.zeros(0, np.int64), np.full(1, EMPTY, np.int32)
+        self._table = table_for(0)
+
+    def get(self, keys: Array) -> Array:
+        """The value of each key, or EMPTY."""
+        found = np.empty(len(keys), np.int64)
+        look_up(self._table, self.keys, keys, found)
+        return self._values.take(found)
+
+    def add(self, keys: Array, values: Array) -> None:
+        start, self.keys = len(self.keys), np.concatenate([self.keys, keys])
+        self._values = np.concatenate([self._values[:-1], values, self._values[-1:]])
+        if 3 * len(self.keys) > len(
+            self._table
+        ):  # Sparse, since a collision costs a misprediction.
+            start, self._table = 0, table_for(4 * len(self.keys))
+        enter(self._table, self.keys, start, len(self.keys))
 
 
 @inlined
@@ -47,7 +72,7 @@ def probe(table: Array, keys: Array, key: int) -> np.uint64:
     return slot
 
 
-@kernel
+@bare_kernel
 def _number(table: Array, room: int, keys: Array, codes: Array, first: Array) -> int:
     count = 0
     for index in range(len(keys)):
@@ -62,23 +87,21 @@ def _number(table: Array, room: int, keys: Array, codes: Array, first: Array) ->
     return count
 
 
-@kernel
+@bare_kernel
 def enter(table: Array, keys: Array, start: int, stop: int) -> None:
     """Index keys[start:stop]. A later copy of a key takes the place of an earlier one."""
     for index in range(start, stop):
         table[probe(table, keys, keys[index])] = index
 
 
-@kernel
-def look_up(table: Array, keys: Array, wanted: Array) -> Array:
-    """The index of each wanted key, or EMPTY."""
-    found = np.empty(len(wanted), np.int64)
+@bare_kernel
+def look_up(table: Array, keys: Array, wanted: Array, found: Array) -> None:
+    """Fill `found` with the index of each wanted key, or EMPTY."""
     for index in range(len(wanted)):
         found[index] = table[probe(table, keys, wanted[index])]
-    return found
 
 
-@kernel
+@bare_kernel
 def pad_repeats(
     scores: Array, offsets: Array, keys: Array, shared: bool, exempt: int, table: Array
 ) -> None:
@@ -89,7 +112,8 @@ def pad_repeats(
         while 2 * size <= len(table) and size < 2 * length:
             size *= 2
         seen, own = table[:size], keys[0 if shared else start :]
-        seen[:] = EMPTY
+        for free in range(size):
+            seen[free] = EMPTY
         for place in range(length):
             if own[place] == exempt or not scores[start + place] > -np.inf:
                 continue
@@ -106,27 +130,27 @@ def pad_repeats(
 @inlined
 def _decimal(data: Array, start: int, stop: int, otherwise: int) -> int:
     """The integer that Python would print as data[start:stop], if there is one."""
-    negative = data[start] == ord("-")
+    negative = data[start] == _MINUS
     digits = start + negative
-    if not 0 < stop - digits <= 18 or (data[digits] == ord("0") and stop - start > 1):
+    if not 0 < stop - digits <= 18 or (data[digits] == _ZERO and stop - start > 1):
         return otherwise
     number = 0
     for index in range(digits, stop):
-        if not ord("0") <= data[index] <= ord("9"):
+        if not _ZERO <= data[index] <= _NINE:
             return otherwise
-        number = 10 * number + (int(data[index]) - ord("0"))
+        number = 10 * number + (int(data[index]) - _ZERO)
     return -number if negative else number
 
 
-@kernel
-def hash_terminated(words: Array, count: int) -> Array:
-    """Keys of the `count` NUL-terminated strings in little-endian words, with a word to spare.
+@bare_kernel
+def hash_terminated(data: Array, words: Array, keys: Array) -> None:
+    """Fill `keys` from NUL-terminated strings, given as bytes and as words with one to spare.
 
     "7" has the key 7. Other text has one from TEXT_KEYS up. Stored state holds these keys, so the
     function is frozen.
     """
-    keys, position, data = np.empty(count, np.int64), np.uint64(0), words.view(np.uint8)
-    for index in range(count):
+    position = np.uint64(0)
+    for index in range(len(keys)):
         state, start = _OTHER_ODD, np.int64(position)
         while True:
             at, shift = position >> np.uint64(3), (position & np.uint64(7)) * _BYTE
@@ -140,28 +164,29 @@ def hash_terminated(words: Array, count: int) -> Array:
         hashed = np.int64(_mix(state ^ (word & inside)) >> np.uint64(2)) | TEXT_KEYS
         keys[index] = _decimal(data, start, np.int64(position), hashed)  # type: ignore[arg-type]
         position += _ONE
-    return keys
 
 
-@kernel
-def hash_rows(rows: Array) -> Array:
-    """A key for each row of 32-bit words, such as a NumPy string."""
-    keys = np.empty(len(rows), np.int64)
+@bare_kernel
+def hash_rows(rows: Array, keys: Array) -> None:
+    """Fill `keys` from rows of 32-bit words, such as NumPy's strings."""
     for index in range(len(rows)):
         state = _OTHER_ODD
         for column in range(rows.shape[1]):
             state = (state ^ np.uint64(rows[index, column])) * _ODD
             state ^= state >> _HALF
         keys[index] = state
-    return keys
 
 
-@kernel
 def hash_sets(keys: Array, offsets: Array) -> Array:
     """A key for each run of sorted keys, whatever repeats in it."""
     sums = np.zeros(len(offsets) - 1, np.int64)
+    _hash_sets(keys, offsets, sums)
+    return sums
+
+
+@bare_kernel
+def _hash_sets(keys: Array, offsets: Array, sums: Array) -> None:
     for run in range(len(sums)):
         for index in range(offsets[run], offsets[run + 1]):
             if index == offsets[run] or keys[index] != keys[index - 1]:
                 sums[run] = _mix(np.uint64(sums[run] ^ keys[index]) + _ODD)
-    return sums

@@ -19,12 +19,14 @@ UNPARSABLE_CANDIDATE, UNPARSABLE_LABEL = -(2**63), -(2**63) + 1
 
 def stable_keys(text: Text) -> Array:
     """Keys that are the same in every process and release, so they can be stored."""
-    data = _terminated(text if isinstance(text, list) else [text.str.join("\0").item()])
-    if len(text) and data.count(0) != len(text):
+    data = _utf8("\0".join(text) if isinstance(text, list) else text.str.join("\0").item())
+    if len(text) and np.count_nonzero(np.frombuffer(data, np.uint8)) + len(text) - 1 != len(data):
         # No UTF-8 holds this overlong NUL, so it can stand for a NUL inside a string.
-        encoded = (_terminated([item])[:-1].replace(b"\0", b"\xc0\x80") for item in as_list(text))
-        data = b"\0".join([*encoded, b""])
-    return hash_terminated(np.frombuffer(data + bytes(16 - len(data) % 8), "<u8"), len(text))
+        data = b"\0".join(_utf8(item).replace(b"\0", b"\xc0\x80") for item in as_list(text))
+    padded = np.frombuffer(data + bytes(16 - len(data) % 8), np.uint8)
+    keys = np.empty(len(text), np.int64)
+    hash_terminated(padded, padded.view("<u8"), keys)
+    return keys
 
 
 def keys_of(ids: Ids, match: Any, unparsable: int) -> Array:
@@ -60,8 +62,8 @@ def _python_keys(text: list[str]) -> Array:
     return np.fromiter(map(hash, text), np.int64, len(text))
 
 
-def _terminated(text: list[str]) -> bytes:
-    return "\0".join(text).encode(errors="surrogatepass") + b"\0"
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
 def _form(canonical: Any, value: Any) -> str | None:

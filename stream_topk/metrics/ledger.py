@@ -29,6 +29,7 @@ _AMENDS = 128  # in the journal: this replaces the entry whose position is in it
 _STEP = 2**18  # entries handled at once, which bounds temporaries
 _LEAST_SLACK_BYTES, _MOST_MOVED_BYTES = 2**22, 2**26
 _LEAST_REMEMBERED = 100_000
+_LEAST_ROOM = 2  # a field of fewer entries would be contiguous, and compile its kernels again
 
 
 class Extent(msgspec.Struct):
@@ -43,7 +44,7 @@ class Ledger:
     def __init__(self, journal: Log, records: Log, most_waiting: int) -> None:
         self.journal, self.records = journal, records
         self.most_waiting = most_waiting
-        self.entries = np.zeros(0, _ENTRY)
+        self.entries = np.zeros(_LEAST_ROOM, _ENTRY)
         self.tail = self.length = 0
         self.counts = np.zeros(4, np.int64)
         """Entries in each state."""
@@ -73,8 +74,8 @@ class Ledger:
 
     def find(self, ids: Array) -> tuple[Array, Array]:
         """The position and state of each id."""
-        positions = look_up(self._table, self.entries["id"], ids)
-        states = np.zeros(len(ids), np.uint8)
+        positions, states = np.empty(len(ids), np.int64), np.zeros(len(ids), np.uint8)
+        look_up(self._table, self.entries["id"], ids, positions)
         known = positions >= self.tail
         states[known] = self.entries["state"][positions[known]]
         return positions, states
@@ -160,7 +161,7 @@ class Ledger:
     def _extend(self, added: Array) -> None:
         end = self.length + len(added)
         if end > len(self.entries):
-            self.entries.resize(end + end // 8 + 64, refcheck=False)
+            self.entries.resize(end + end // 8, refcheck=False)
         self.entries[self.length : end], self.length = added, end
 
     def _amend(self, positions: Array, entries: Array) -> None:
@@ -216,5 +217,5 @@ class Ledger:
             self.journal.append(entries.view(np.uint8))
         self.journal.trim(start)
         self.tail, self.length = 0, length
-        self.entries.resize(length, refcheck=False)
+        self.entries.resize(length + _LEAST_ROOM, refcheck=False)
         self._index()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.metrics.jit import inlined, kernel
+from stream_topk.metrics.jit import bare_kernel, inlined, step
 from stream_topk.metrics.lanes import (
     KEY_LANES,
     compare,
@@ -72,29 +72,32 @@ def _place(
 @inlined
 def _store(outcomes: Array, case: int, outcome: tuple[int, int, int, int, int, int]) -> None:
     row = np.uint64(case)
-    outcomes[row, ABOVE], outcomes[row, TIED], outcomes[row, BEFORE] = outcome[:3]
-    outcomes[row, RIGHT_TIED], outcomes[row, SIZE], outcomes[row, RIGHT] = outcome[3:]
+    above, tied, before, right_tied, size, right = outcome
+    outcomes[row, ABOVE], outcomes[row, TIED], outcomes[row, BEFORE] = above, tied, before
+    outcomes[row, RIGHT_TIED], outcomes[row, SIZE], outcomes[row, RIGHT] = right_tied, size, right
 
 
-@kernel
+@bare_kernel
 def rank_matrix(scores: Array, positions: Array, outcomes: Array) -> bool:
     """Fill `outcomes`, or return False on meeting a position that is no column."""
     columns = scores.shape[1]
     for case in range(len(scores)):
-        position, start = positions[case], case * columns
+        position, start = positions[np.uint64(case)], case * columns
         if 0 <= position < columns:
             best = start + position
             right = int(ordinal_at(scores, best) != padding_of(scores))
-            _store(outcomes, case, _place(scores, start, start + columns, best, right, right))
+            outcome = _place(scores, start, start + columns, best, right, right)
         elif position == NO_LABEL:
-            _store(outcomes, case, (UNLABELLED, 0, 0, 0, 0, 0))
+            outcome = UNLABELLED, 0, 0, 0, 0, 0
         else:
             return False
+        _store(outcomes, case, outcome)
     return True
 
 
 @inlined
-def _find(keys: Array, start: int, length: int, answer: int, found: Array, count: int) -> int:
+def _find(keys: Array, start: int, length: int, answer: int, found: Array) -> int:
+    count = 0
     for block in range(0, length, KEY_LANES):
         bits = equal_keys(keys, start + block, min(KEY_LANES, length - block), answer)
         while bits:
@@ -104,14 +107,14 @@ def _find(keys: Array, start: int, length: int, answer: int, found: Array, count
     return count
 
 
-@kernel
+@step
 def _find_any(keys: Array, start: int, length: int, answers: Array, found: Array) -> int:
     """Put the places of the right candidates in `found`, and count them. `answers` is sorted."""
     count = 0
     if len(answers) <= _FEW_ANSWERS:
         for index in range(len(answers)):
             if index == 0 or answers[index] != answers[index - 1]:
-                count = _find(keys, start, length, answers[index], found, count)
+                count += _find(keys, start, length, answers[index], found[count:])
         return count
     for place in range(length):
         low, high = 0, len(answers) - 1
@@ -126,7 +129,7 @@ def _find_any(keys: Array, start: int, length: int, answers: Array, found: Array
     return count
 
 
-@kernel
+@bare_kernel
 def rank_lists(
     scores: Array,
     offsets: Array,
@@ -142,7 +145,7 @@ def rank_lists(
         start, stop = offsets[case], offsets[case + 1]
         first_key = 0 if shared else start
         if answer_offsets is None:
-            count = _find(keys, first_key, stop - start, answers[case], found, 0)
+            count = _find(keys, first_key, stop - start, answers[case], found)
         else:
             several = answers[answer_offsets[case] : answer_offsets[case + 1]]
             count = _find_any(keys, first_key, stop - start, several, found)
@@ -160,13 +163,21 @@ def rank_lists(
         _store(outcomes, case, _place(scores, start, stop, best, right_tied, right))
 
 
-@kernel
+@bare_kernel
 def keep_best(
-    scores: Array, offsets: Array, cases: Array, places: Array, order: Array, facts: Array
+    scores: Array,
+    offsets: Array,
+    cases: Array,
+    best: Array,
+    places: Array,
+    order: Array,
+    facts: Array,
 ) -> None:
-    """Shortlist each of `cases`: the places of its best scores, and stand-ins for those scores."""
+    """Shortlist each of `cases`: the places of its best scores, and stand-ins for those scores.
+
+    `best` is a row of scratch.
+    """
     depth, lanes = places.shape[1], lanes_of(scores)
-    best = np.empty(depth, scores.dtype)
     for row in range(len(cases)):
         start, stop = offsets[cases[row]], offsets[cases[row] + 1]
         kept, floor, broken = 0, padding_of(scores), False

@@ -31,7 +31,10 @@ def rank(batch: Batch, match: Any = None, dedupe: bool = False) -> Array:
     outcomes = np.empty((batch.size, OUTCOME_FIELDS), _INT32)
     if batch.candidates is None and labels.offsets is None:
         assert scores is not None
-        if not _rank_positions(scores, labels.values, outcomes):  # type: ignore[arg-type]
+        readable = scores.dtype is _FLOAT32 or scores.dtype is _FLOAT64
+        at_once = readable and scores.nbytes < _THREAD_BYTES and scores.flags.c_contiguous
+        fill = rank_matrix if at_once else _rank_in_pieces
+        if not fill(scores, labels.values, outcomes):  # type: ignore[arg-type]
             batch.check_positions()
         return outcomes
     if batch.candidates is None:
@@ -63,8 +66,7 @@ def as_lists(
     if scores is None:
         exact = np.float32 if len(keys) < 2**24 else np.float64
         scores = np.arange(0, -len(keys), -1, dtype=exact)
-    pieces = _pieces(scores, floats or dedupe, dedupe)
-    for first, piece in pieces:
+    for first, piece in _pieces(scores, floats or dedupe, dedupe):
         offsets = batch.offsets
         if offsets is None:
             offsets = np.arange(len(piece) + 1) * piece.shape[1]
@@ -101,11 +103,7 @@ def _pieces(scores: Array, floats: bool = False, copy: bool = False) -> Iterator
         yield first, piece.copy() if copy else piece
 
 
-def _rank_positions(scores: Array, positions: Array, outcomes: Array) -> bool:
-    if not positions.flags.c_contiguous:
-        positions = positions.copy()
-    if scores.nbytes < _THREAD_BYTES and scores.dtype is _FLOAT32 and scores.flags.c_contiguous:
-        return rank_matrix(scores, positions, outcomes)
+def _rank_in_pieces(scores: Array, positions: Array, outcomes: Array) -> bool:
     valid = []
 
     def rank_part(start: int, stop: int) -> None:

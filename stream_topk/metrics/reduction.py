@@ -60,7 +60,8 @@ def _shortlist(batch: Batch, cases: Array, depth: int, match: Any, dedupe: bool)
     facts = np.full((len(cases), 3), kind, np.int32)
     for first, scores, offsets in as_lists(batch, keys, dedupe, floats=True):
         rows = slice(*cases.searchsorted([first, first + len(offsets) - 1]))
-        keep_best(scores, offsets, cases[rows] - first, places[rows], order[rows], facts[rows])
+        own, best = cases[rows] - first, np.empty(kept, scores.dtype)
+        keep_best(scores, offsets, own, best, places[rows], order[rows], facts[rows])
     if batch.offsets is not None:
         places += batch.offsets[cases, None]
     if batch.candidates is not None and len(keys):

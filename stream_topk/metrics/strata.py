@@ -4,14 +4,15 @@ import hashlib
 import math
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from stream_topk.metrics.hashing import distinct, hash_rows
-from stream_topk.metrics.keys import column_keys
+from stream_topk.metrics.hashing import EMPTY, KeyMap, distinct, hash_rows
+from stream_topk.metrics.keys import column_keys, stable_keys
 from stream_topk.schema.batch import MAX_DIMENSIONS, MISSING, Array, Column, as_list
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.reading import MAX_NAME_LENGTH
@@ -21,7 +22,7 @@ from stream_topk.schema.values import stratum_text
 OTHER = "(other)"
 NO_ROWS = np.zeros((0, 0), np.int32)
 
-_SHORT_COLUMN = 96  # up to here, looking each value up beats finding the distinct ones first
+_SHORT_COLUMN = 200  # up to here, looking each value up beats hashing them all first
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _BIN = rf"\({_NUMBER}, {_NUMBER}\]"
 _PARTS = re.compile(rf'{_BIN}|"(?:[^"]|"")*"|[^,]+')
@@ -103,6 +104,7 @@ class _Dimension(dict[Any, int]):
         self.by, self.names, self.limit = by, names, settings.max_strata
         self.named: dict[str, int] = {}
         self.shortened = 0
+        self._by_keys: dict[str, KeyMap] = defaultdict(KeyMap)
         self.edges = settings.bins.get(by)
         if self.edges is not None:
             shown = list(map(stratum_text, self.edges))
@@ -130,12 +132,23 @@ class _Dimension(dict[Any, int]):
         if isinstance(column, np.ndarray) and column.dtype.kind != "U" and self.edges is not None:
             return self._binned(column, self.edges)
         try:
-            if isinstance(column, list) or len(column) <= _SHORT_COLUMN:
-                return self._each(column)
-            codes, first = distinct(_keys(column))
-            return self._each(column[first]).take(codes)
+            return self._each(column) if len(column) <= _SHORT_COLUMN else self._by_key(column)
         except InputError as error:
             raise InputError(error.problem, error.argument, self._culprit(column)) from None
+
+    def _by_key(self, column: Any) -> Array:
+        kind, keys = _keys(column)
+        known = self._by_keys[kind]
+        rows = known.get(keys)
+        if rows.min() == EMPTY:
+            new = np.flatnonzero(rows == EMPTY)
+            codes, first = distinct(keys[new])
+            first = new[first]
+            found = self._each([column[i] for i in first] if kind == "list" else column[first])
+            rows[new] = found[codes]
+            if len(known.keys) + len(first) <= 2 * self.limit:
+                known.add(keys[first], found)
+        return rows
 
     def _each(self, column: Any) -> Array:
         if isinstance(column, np.ndarray) and column.dtype in (np.float16, np.float32):
@@ -166,12 +179,18 @@ class _Dimension(dict[Any, int]):
         return None
 
 
-def _keys(column: Any) -> Array:
+def _keys(column: Any) -> tuple[str, Array]:
+    """Keys of a column's values, and the kind of column among which they can be compared."""
+    if isinstance(column, list):
+        return "list", stable_keys(column)
     if not isinstance(column, np.ndarray):
-        return column_keys(column)
+        return "column", column_keys(column)
     if column.dtype.kind == "U":
-        return hash_rows(column.view(np.uint32).reshape(len(column), -1))
-    return column.astype(np.float64 if column.dtype.kind == "f" else np.int64).view(np.int64)
+        keys = np.empty(len(column), np.int64)
+        hash_rows(column.view(np.uint32).reshape(len(column), -1), keys)
+        return "U", keys
+    wide = column.astype(np.float64 if column.dtype.kind == "f" else np.int64, copy=False)
+    return column.dtype.str, wide.view(np.int64)
 
 
 def _fitted(name: str) -> str:

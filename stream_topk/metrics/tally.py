@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_topk.metrics.jit import inlined, kernel
+from stream_topk.metrics.jit import bare_kernel, inlined, step
 from stream_topk.schema import batch
 from stream_topk.schema.batch import ABOVE, BEFORE, RIGHT, RIGHT_TIED, SIZE, Array
 from stream_topk.schema.settings import TIE_RULES
@@ -30,7 +30,6 @@ COUNTERS = {
 CASES = slice(N, EXPIRED + 1)
 
 _EXPECTED, _OPTIMISTIC, _PESSIMISTIC, _FIRST = range(len(TIE_RULES))
-_WORTH_GROUPING = 64
 
 
 class Figures(NamedTuple):
@@ -81,7 +80,7 @@ def _next_chance(chance: float, wrong: int, right: int, passed: int) -> float:
     return chance * (wrong - passed) / (wrong + right - passed - 1) if passed < wrong else 0.0
 
 
-@kernel
+@step
 def _add_tie(tallies: Array, row: int, outcomes: Array, case: int, ties: int) -> None:
     depth = (tallies.shape[1] - RANKS) // 2
     above, wrong = outcomes[case, ABOVE], outcomes[case, batch.TIED]
@@ -99,7 +98,7 @@ def _add_tie(tallies: Array, row: int, outcomes: Array, case: int, ties: int) ->
         tallies[row, BEYOND] += max(left, 0.0)
 
 
-@kernel
+@step
 def _add_chance(tallies: Array, row: int, wrong: int, right: int) -> None:
     depth = (tallies.shape[1] - RANKS) // 2
     chance = right / (wrong + right)
@@ -127,7 +126,7 @@ def _is_plain(outcomes: Array, case: int) -> bool:
     return (state >= 0) & (tied == 0) & (right == 1)  # type: ignore[no-any-return]
 
 
-@kernel
+@step
 def _add_other(tallies: Array, row: int, outcomes: Array, case: int, ties: int) -> None:
     state, size, right = outcomes[case, ABOVE], outcomes[case, SIZE], outcomes[case, RIGHT]
     if state < batch.INVALID:
@@ -146,44 +145,45 @@ def _add_other(tallies: Array, row: int, outcomes: Array, case: int, ties: int) 
         _add_tie(tallies, row, outcomes, case, ties)
 
 
-@kernel
+@bare_kernel
 def add_cases(
-    tallies: Array, overall: bool, rows: Array, outcomes: Array, ties: int, late: bool
+    tallies: Array, overall: int, rows: Array, outcomes: Array, ties: int, late: bool, alike: Array
 ) -> None:
-    """Add each case to the tallies that `rows` (dimensions, cases) names, and to 0 if `overall`.
+    """Add each case to the tallies that `rows` (dimensions, cases) names, and to `overall` if >= 0.
 
-    Late cases were counted as pending before.
+    Late cases were counted as pending before. `alike` is depth + 1 zeros, and is left so.
     """
     for dimension in range(len(rows)):
         for case in range(len(outcomes)):
-            row = rows[dimension, case]
+            row = np.int64(rows[dimension, case])
             if _is_plain(outcomes, case):
                 _add_plain(tallies, row, outcomes[case, ABOVE], outcomes[case, SIZE], 1)
             else:
                 _add_other(tallies, row, outcomes, case, ties)
             if late:
                 tallies[row, PENDING] -= 1
-    if not overall or not len(outcomes):
+    if overall < 0 or not len(outcomes):
         return
     # Additions to one tally wait for each other, so alike cases are first counted as integers.
-    depth, usual = (tallies.shape[1] - RANKS) // 2, outcomes[0, SIZE]
-    grouped = len(outcomes) > _WORTH_GROUPING + depth
-    alike = np.zeros(depth + 1 if grouped else 0, np.int64)
+    depth, usual, deepest = len(alike) - 1, outcomes[0, SIZE], 0
     for case in range(len(outcomes)):
         above, size = outcomes[case, ABOVE], outcomes[case, SIZE]
         if not _is_plain(outcomes, case):
-            _add_other(tallies, 0, outcomes, case, ties)
-        elif grouped and size == usual:
+            _add_other(tallies, overall, outcomes, case, ties)
+        elif size == usual:
             alike[np.uint64(min(above, depth))] += 1
+            deepest = max(deepest, min(above, depth))
         else:
-            _add_plain(tallies, 0, above, size, 1)
-    for above in range(len(alike)):
-        _add_plain(tallies, 0, above, usual, alike[above])
+            _add_plain(tallies, overall, above, size, 1)
+    for above in range(deepest + 1):
+        if alike[above]:
+            _add_plain(tallies, overall, above, usual, alike[above])
+            alike[above] = 0
     if late:
-        tallies[0, PENDING] -= len(outcomes)
+        tallies[overall, PENDING] -= len(outcomes)
 
 
-@kernel
+@bare_kernel
 def add_tallies(target: Array, rows: Array, tallies: Array) -> None:
     """target[rows] += tallies, where rows may repeat."""
     for index in range(len(rows)):
@@ -192,7 +192,7 @@ def add_tallies(target: Array, rows: Array, tallies: Array) -> None:
             into[column] += added[column]
 
 
-@kernel
+@bare_kernel
 def _hits_at(outcomes: Array, k: Array, ties: int, scratch: Array, hits: Array) -> None:
     for case in range(len(outcomes)):
         above = outcomes[case, ABOVE]
@@ -202,7 +202,7 @@ def _hits_at(outcomes: Array, k: Array, ties: int, scratch: Array, hits: Array) 
             for index in range(len(k)):
                 hits[case, index] = above < k[index]
             continue
-        _add_tie(scratch, 0, outcomes, case, ties)
+        _add_tie(scratch, len(scratch) - 1, outcomes, case, ties)
         share = 0.0
         for index in range(len(k)):
             while above < k[index]:

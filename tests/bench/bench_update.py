@@ -181,7 +181,9 @@ def lists():
         compare(f"integers, {shape}, against padded NumPy", peer, 5, hits_of(peer()), **whole)
         lengths = pl.Series(random.integers(longest // 2, longest + 1, cases))
         frame = pl.DataFrame({"scores": scores, "candidates": candidates, "label": labels})
-        frame = frame.with_columns(pl.col("scores", "candidates").arr.to_list().list.head(lengths))
+        frame = frame.with_columns(
+            pl.col("scores", "candidates").arr.to_list().list.head(pl.lit(lengths))
+        )
         for kind, prefix in (("short", "d"), ("long", "COc1ccc(cc1)C(=O)N1CCN(CC1)C")):
             text = frame.with_columns(
                 pl.col("candidates").list.eval(prefix + pl.element().cast(str)),

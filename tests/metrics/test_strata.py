@@ -10,7 +10,7 @@ def sizes(evaluator, by):
     return evaluator.snapshot().filter(by=by, k=1).select("stratum", "n").rows()
 
 
-@pytest.mark.parametrize("copies", [1, 100])
+@pytest.mark.parametrize("copies", [1, 300])
 @pytest.mark.parametrize("wrap", [list, pl.Series, lambda values: np.array(values, np.float32)])
 def test_bins_close_on_the_right(wrap, copies):
     evaluator = Evaluator(bins={"atoms": [0.1, 19, 25]})
@@ -20,7 +20,7 @@ def test_bins_close_on_the_right(wrap, copies):
     assert sizes(evaluator, "atoms") == [(name, n * copies) for name, n in expected.items()]
 
 
-@pytest.mark.parametrize("copies", [1, 100])
+@pytest.mark.parametrize("copies", [1, 300])
 def test_a_value_has_one_name_whatever_its_type(copies):
     evaluator = Evaluator()
     spellings = [10, 10.0, "10", np.float32(10), np.uint8(10)]
