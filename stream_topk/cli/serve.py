@@ -53,7 +53,7 @@ def serve(
     baseline
         A reference stratum (heavy_atoms=<=19), published figures (1=0.7,5=0.9) or a saved run.
     shard
-        The URL or folder of a daemon to add up, in place of taking batches; repeatable.
+        The HTTP address of a daemon to add up, in place of taking batches; repeatable.
     keys
         A folder from keygen. Needed to listen beyond loopback.
     insecure

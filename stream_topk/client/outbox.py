@@ -16,7 +16,6 @@ from stream_topk.client.keys import ClientKey
 from stream_topk.client.link import Link, Message
 from stream_topk.client.packing import ANY_SHARD, Reducer, bodies
 from stream_topk.schema.batch import Batch
-from stream_topk.schema.errors import InputError
 from stream_topk.schema.splicing import concatenate, form_of, is_late
 
 GATHER_BYTES = 1 << 20
@@ -135,17 +134,10 @@ class Outbox:
         self._context.term()
 
     def _pack(self, group: list[Batch]) -> list[tuple[int, bytes, int]]:
-        try:
-            batch = concatenate(group)
-            if self.reducer.kind_of(batch) in self.reducer.compiled:
-                batch = self.reducer.reduce(batch)
-            return list(bodies(batch, np.cumsum([sent.size for sent in group]), len(self.links)))
-        except InputError as error:
-            if len(group) == 1:
-                self._refuse(str(error))
-                return []
-        half = len(group) // 2
-        return self._pack(group[:half]) + self._pack(group[half:])
+        batch = concatenate(group)
+        if self.reducer.kind_of(batch) in self.reducer.compiled:
+            batch = self.reducer.reduce(batch)
+        return list(bodies(batch, np.cumsum([sent.size for sent in group]), len(self.links)))
 
     def _queue(self, parts: Iterable[tuple[int, bytes, int]], given: float) -> None:
         for shard, body, cases in parts:
@@ -166,9 +158,6 @@ class Outbox:
             self.held_bytes -= len(message.body) + _BYTES_PER_MESSAGE
             self.progressed = now
         for reason in reasons:
-            self._refuse(reason)
-
-    def _refuse(self, reason: str) -> None:
-        if reason not in self.reasons and len(self.reasons) < KEPT_REASONS:
-            self.reasons.append(reason)
-            log.warning("a batch was refused: %r", reason)
+            if reason not in self.reasons and len(self.reasons) < KEPT_REASONS:
+                self.reasons.append(reason)
+                log.warning("the daemon refused a batch: %r", reason)

@@ -73,10 +73,7 @@ def bodies(batch: Batch, ends: Array, shards: int) -> Iterator[tuple[int, bytes,
     if shards == 1 or batch.ids is None:
         yield from _split(batch, ends, 0 if shards == 1 else ANY_SHARD)
         return
-    try:
-        owners = np.array([shard_of(id, shards) if id else ANY_SHARD for id in as_list(batch.ids)])
-    except UnicodeEncodeError as error:
-        raise InputError(f"{error.object!a:.60} is not valid Unicode text", "ids") from None
+    owners = np.array([shard_of(id, shards) if id else ANY_SHARD for id in as_list(batch.ids)])
     for shard in np.unique(owners).tolist():
         yield from _split(*_part(batch, ends, np.flatnonzero(owners == shard)), shard)
 

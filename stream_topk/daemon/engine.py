@@ -50,6 +50,8 @@ class Engine:
         self.published_at = clock()
         self.warnings: list[Callable[[], str | None]] = []
         """Each says what is amiss, if anything, in a part that batches do not depend on."""
+        self.shards: list[dict[str, Any]] = []
+        """The state of each shard that this daemon adds up."""
         self.commits = 0
         self.failed_commits = 0
         self.commit_seconds = 0.0
@@ -106,6 +108,7 @@ class Engine:
             "published_at": self.published_at,
             "last_batch_at": self.intake.last_batch_at,
             "addresses": self.addresses,
+            "shards": self.shards,
             "counters": {
                 **self.intake.counters,
                 "denied_connections": self.sockets.denied,

@@ -19,7 +19,7 @@ from stream_topk.schema.config import Config
 from stream_topk.schema.errors import InputError, StoreError
 from stream_topk.schema.packed import is_packed, unpack
 from stream_topk.schema.settings import DEFAULT_STREAM
-from stream_topk.schema.splicing import concatenate, detach, form_of, is_late, take
+from stream_topk.schema.splicing import concatenate, detach, encodable, form_of, is_late, take
 from stream_topk.schema.wire import (
     Buffer,
     Header,
@@ -140,7 +140,7 @@ class Intake:
             raise error
         expected = isinstance(error, InputError)
         reason = str(error) if expected else f"the daemon could not count this batch: {error!r}"
-        reason = reason[:MAX_REASON_LENGTH].encode(errors="backslashreplace").decode()
+        reason = encodable(reason[:MAX_REASON_LENGTH])
         self.counters["refused_batches"] += 1
         self.counters["oversized_messages"] += isinstance(error, OversizedError)
         stream = origin.stream if origin.stream in self.monitor.evaluators else DEFAULT_STREAM

@@ -5,14 +5,16 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from stream_topk.daemon import http
+from stream_topk.daemon import http, notify
 from stream_topk.daemon.access import load_keys
 from stream_topk.daemon.commits import Commits
 from stream_topk.daemon.engine import Engine
+from stream_topk.daemon.fleet import Fleet
 from stream_topk.daemon.ingest import Ingest
 from stream_topk.daemon.intake import Intake
 from stream_topk.daemon.publishing import Publishing
 from stream_topk.daemon.sockets import Sockets
+from stream_topk.daemon.warming import warm_up
 from stream_topk.monitor.monitor import Monitor
 from stream_topk.monitor.sequence import Sequences
 from stream_topk.schema.config import Config
@@ -42,14 +44,18 @@ async def serve(
         opened.callback(publishing.close)
         commits = Commits(engine, store, ingest, publishing)
         opened.callback(commits.close)
+        fleet = Fleet(engine, store) if config.shards else None
         await commits.commit()
         await publishing.write()
         await opened.enter_async_context(http.serving(engine, keys))
+        await engine.run(warm_up, config, clock())
         engine.intake.problem = None
         try:
             async with asyncio.TaskGroup() as tasks:
-                for work in (ingest.run(), commits.run(), publishing.run()):
+                for work in (ingest.run(), commits.run(), publishing.run(), notify.run(engine)):
                     tasks.create_task(work)
+                if fleet is not None:
+                    tasks.create_task(fleet.run())
                 if started is not None:
                     asyncio.get_running_loop().call_soon(started, engine)
         except ExceptionGroup as failures:

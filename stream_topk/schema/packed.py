@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 from stream_topk.schema.batch import BFLOAT16, Array, Batch, Labels, Shortlists, Signals
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.soundness import check_batch
+from stream_topk.schema.splicing import encodable
 from stream_topk.schema.wire import MAX_BODY_BYTES, UNDECODABLE, Buffer, OversizedError
 
 # 0xC1 begins neither MessagePack nor UTF-8. The last byte is the format's version.
@@ -82,15 +83,12 @@ def pack(batch: Batch, ends: Array) -> bytes:
         outline.labels, outline.known = store(labels.values), store(labels.known)
         outline.label_offsets = store(labels.offsets)
     if batch.by:
-        outline.by = {name: store(column) for name, column in batch.by.items()}
+        outline.by = {encodable(name): store(column) for name, column in batch.by.items()}
     if kept := batch.shortlists:
         outline.shortlists = store(kept.keys), store(kept.scores), store(kept.facts)
     if batch.signals:
         outline.signals = store(batch.signals.cases), store(batch.signals.values)
-    try:
-        text = msgspec.msgpack.encode(outline)
-    except UnicodeEncodeError as error:
-        raise InputError(f"{error.object!a:.60} is not valid Unicode text") from None
+    text = msgspec.msgpack.encode(outline)
     padding = bytes(-len(text) % _ALIGNMENT)
     return b"".join([_PREFIX.pack(MAGIC, len(text)), text, padding, *pieces])
 

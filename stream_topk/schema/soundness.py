@@ -25,7 +25,7 @@ from stream_topk.schema.batch import (
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.reading import MAX_NAME_LENGTH
 from stream_topk.schema.settings import ALL, MAX_K
-from stream_topk.schema.times import _EARLIEST, _LATEST
+from stream_topk.schema.times import EARLIEST, LATEST
 
 LEAST_KEY_KIND = -4
 SIGNAL_COUNT = 3
@@ -45,7 +45,7 @@ def check_batch(batch: Batch) -> None:
         times = np.asarray(batch.time)
         if times.ndim:
             _array(times, "time", _INT64, size)
-        _need(times.min() >= _EARLIEST and times.max() < _LATEST, "time", "is out of range")
+        _need(times.min() >= EARLIEST and times.max() < LATEST, "time", "is out of range")
     if batch.by:
         _check_strata(batch.by, size)
     if batch.signals is not None:

@@ -32,6 +32,11 @@ def is_late(batch: Batch) -> bool:
     return batch.scores is None and batch.candidates is None and batch.outcomes is None
 
 
+def encodable(text: str) -> str:
+    """Text without lone surrogates, which file names can hold and UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def detach(batch: Batch, copy: bool = True) -> int:
     """Stop a fresh batch from sharing memory with its caller. Returns roughly its size in bytes.
 
@@ -47,8 +52,9 @@ def detach(batch: Batch, copy: bool = True) -> int:
                 return values.copy() if copy else np.ascontiguousarray(values)
             return values.astype(np.float64 if dtype.itemsize > 8 else dtype.newbyteorder(), "C")
         text = values[:] if type(values) is list else as_list(values)
-        weight += len("".join(text)) + _BYTES_PER_STRING * len(text)
-        return text
+        joined = "".join(text)
+        weight += len(joined) + _BYTES_PER_STRING * len(text)
+        return text if encodable(joined) == joined else list(map(encodable, text))
 
     if batch.scores is not None:
         batch.scores = own(batch.scores)
@@ -71,6 +77,7 @@ def detach(batch: Batch, copy: bool = True) -> int:
     if by := batch.by:
         for name, column in by.items():
             if type(column) is str:
+                by[name] = column if column.isascii() else encodable(column)
                 weight += (len(column) + _BYTES_PER_STRING) * batch.size
             elif not isinstance(column, int | float):
                 by[name] = own(column)
