@@ -24,7 +24,7 @@ def send(
     as_json: JsonFlag = False,
     layout: FileFlags = USUAL_LAYOUT,
 ) -> None:
-    """Send files of predictions, of labels, or of both to a daemon, and wait until they are durable.
+    """Send files of predictions or labels to a daemon, and wait until they are durable.
 
     Parameters
     ----------

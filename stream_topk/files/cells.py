@@ -118,7 +118,10 @@ def looks_listed(cells: pl.Series) -> bool:
 
 def split_scores(cells: pl.Series, separator: str | None, decimal_comma: bool) -> pl.Series:
     """Lists of numbers, in brackets or not, parted by commas, semicolons, bars or spaces."""
-    text = _unwrapped(cells).str.strip_chars("[](){} \t\n")
+    text = _unwrapped(cells)
+    cut = text.str.contains(r"^[\[({]") & ~text.str.contains(r"[\])}]\s*$")
+    refuse(cut, cells, "is not a whole list", "scores")
+    text = text.str.strip_chars("[](){} \t\n")
     if separator:
         text = text.str.replace_all(separator, "|", literal=True)
     if decimal_comma:
@@ -191,7 +194,9 @@ def _items(items: pl.Series, argument: str) -> pl.Series:
 
 
 def _unescape(item: str) -> str:
-    try:
-        return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
-    except (ValueError, SyntaxError):
-        return item[1:-1]
+    """Text in JSON's quotes, or in Python's."""
+    with suppress(ValueError):
+        return str(json.loads(item))
+    with suppress(ValueError, SyntaxError):
+        return str(ast.literal_eval(item))
+    return item[1:-1]

@@ -88,14 +88,14 @@ def _comparable(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl
     answers = _flat(labels)
     if answers.dtype != pl.String:
         return labels, candidates
-    first = candidates.head(1).explode().drop_nulls()
-    if first.dtype.is_integer():
-        whole = answers.str.replace(_FLOAT_TAIL, "$1")
-        if whole.str.contains(r"^-?\d+$").all():
-            return _without_tails(labels), cells.as_text(candidates)
-    elif first.dtype == pl.String and len(answers) and answers.str.contains(_FLOAT_TAIL).all():
-        if not _flat(candidates).str.contains(".", literal=True).any():
-            return _without_tails(labels), candidates
+    kind = candidates.dtype.inner  # type: ignore[attr-defined]
+    if answers.head(1).str.contains(".", literal=True).any():
+        whole = cells.ids(answers.cast(pl.Float64, strict=False))
+        floats = whole.dtype.is_integer() and whole.null_count() == 0
+        if floats and not cells.as_text(_flat(candidates)).str.contains(".", literal=True).any():
+            labels = cells.each(labels, lambda flat: cells.as_text(flat.cast(pl.Float64)))
+    if kind.is_integer() and _flat(labels).str.contains(r"^-?\d+$").all():
+        candidates = cells.as_text(candidates)
     return labels, candidates
 
 
@@ -116,10 +116,6 @@ def _named(labels: pl.Series, classes: list[str]) -> pl.Series:
     if str(NO_LABEL) in strangers:
         renames[str(NO_LABEL)] = None
     return cells.each(labels, lambda flat: flat.replace(renames))
-
-
-def _without_tails(labels: pl.Series) -> pl.Series:
-    return cells.each(labels, lambda flat: flat.str.replace(_FLOAT_TAIL, "$1"))
 
 
 def _flat(values: pl.Series) -> pl.Series:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from stream_topk.files.chemistry import DERIVED
 from stream_topk.files.layout import Layout
 from stream_topk.schema.errors import InputError
 
@@ -58,7 +59,8 @@ def recognised(names: Sequence[str], layout: Layout) -> int:
 def has_label_and_strata(names: Sequence[str], layout: Layout) -> bool:
     roles = {role_of(name, layout) for name in names}
     labelled = layout.labels or not roles.isdisjoint({"label", "relevant", "rank"})
-    return bool(labelled) and {*map(fold, layout.by)} <= {fold(name) for name in names}
+    strata = {*map(fold, layout.by)} - {*DERIVED}
+    return bool(labelled) and strata <= {*map(fold, names)}
 
 
 class Columns:

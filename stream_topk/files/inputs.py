@@ -129,7 +129,9 @@ class Input:
 
 
 def _side_by_side(columns: Sequence[pl.Series]) -> pl.Series:
-    frame = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
+    kinds = [pl.DataFrame(schema={"cell": dtype}) for dtype in {each.dtype for each in columns}]
+    common = pl.concat(kinds, how="vertical_relaxed").dtypes[0]
+    frame = pl.DataFrame({str(place): each.cast(common) for place, each in enumerate(columns)})
     return frame.select(pl.concat_arr(pl.all())).to_series()
 
 

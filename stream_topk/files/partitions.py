@@ -19,7 +19,7 @@ _LEVELS = 4
 def by_id(
     sides: Sequence[Iterable[pl.DataFrame]], scratch: Path, level: int = 0
 ) -> Iterator[list[pl.DataFrame]]:
-    """A frame from each side at a time, which hold all the rows of their ids, in the order given."""
+    """A frame from each side at a time, holding all the rows of their ids in the order given."""
     held: list[list[pl.DataFrame]] = [[] for _ in sides]
     size, spill = 0.0, None
     for side, frames in zip(held, sides, strict=True):

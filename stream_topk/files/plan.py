@@ -66,8 +66,8 @@ def plan_table(table: Table, layout: Layout, labels: bool = False) -> Plan:
     columns = Columns(table.columns, Layout(by=layout.by) if table.own_names else layout)
     plan = Plan(columns, classes=table.classes, separator=layout.list_separator)
     for name in layout.by:
-        nests = [each for each, dtype in table.schema.items() if name in _keys(table, each, dtype)]
-        if column := columns.find(name) or next(iter(nests), None):
+        nests = (each for each in table.columns if name in table.inner_names(each))
+        if column := columns.find(name) or next(nests, None):
             plan.by[name] = column
     roles = ("scores", "candidates", "label", "relevant", "rank", "time", "id")
     plan.single = {role: column for role in roles if (column := columns.of(role))}
@@ -214,7 +214,7 @@ def _find_labels(plan: Plan, table: Table) -> None:
     if not plan.predicts and not named - {single.get("id"), single.get("time"), *plan.by.values()}:
         raise columns.missing(
             "column of scores, candidates or ranks",
-            "name it with --scores, --candidates or --rank, or give a pattern such as --scores 'p_*'",
+            "name it with --scores, --candidates or --rank, or give a pattern: --scores 'p_*'",
         )
     rest = [name for name in columns.names if name not in named]
     if not single.keys() & {"label", "candidates"} and len(rest) == 1 and not columns.layout.label:
@@ -243,12 +243,3 @@ def _are_grades(table: Table, column: str) -> bool:
 
 def _sample(table: Table, column: str) -> pl.Series:
     return table.head([column])[column].cast(pl.String).drop_nulls()
-
-
-def _keys(table: Table, column: str, dtype: pl.DataType) -> list[str]:
-    """The names inside a column such as JSON's "by": {"region": "eu"}."""
-    if isinstance(dtype, pl.Struct):
-        return [each.name for each in dtype.fields]
-    if isinstance(dtype, pl.Map) and column != "scores":
-        return table.head([column])[column].map.keys().explode().unique().to_list()
-    return []

@@ -98,7 +98,7 @@ class Npy(Arrays):
         flagged = "candidates" if layout.candidates else "scores" if layout.scores else None
         if labels or named == "label":
             self.role = "label"
-        elif len(array.shape) == 1:
+        elif array.shape[1:] in ((), (1,)):
             self.role = "rank" if named == "rank" else "label"
         elif array.dtype.kind not in "iu":
             self.role = "scores" if array.dtype.kind == "f" else "candidates"

@@ -5,7 +5,9 @@ All three become lines of records for Polars. Scalars are read as text, as in a 
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -16,6 +18,8 @@ from stream_topk.files.formats.text import FIRST_BLOCK_BYTES, MAX_ROW_BYTES, Tex
 from stream_topk.schema.errors import InputError
 
 _TEXT = pl.String()
+_EMPTY = pl.List(pl.Null)
+_MOST_INNER_NAMES = 1000
 _NUMBERS = pl.List(pl.Float64)
 _STRING_OR_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity')
 _CONSTANTS = {"NaN": f'"{JSON_NAN}"', "Infinity": '"inf"', "-Infinity": '"-inf"'}
@@ -30,19 +34,25 @@ class JsonRecords(TextTable):
         super().__init__(file, encoding)
         self.form = _form(head.lstrip(), file.name)
         kinds: dict[str, pl.DataType | None] = {}
-        seen = 0
+        self.inner: dict[str, set[str]] = defaultdict(set)
+        row = 1
         for text in self._lines():
-            for seen, record in _records(text, seen + 1):  # noqa: B020
+            for _, record in _records(text, row):
+                row += 1
                 for key, value in record.items():
-                    if kinds.get(key) in (None, pl.List(pl.Null)):
+                    if kinds.get(key) is None or kinds[key] == _EMPTY:
                         kinds[key] = _dtype(value) or kinds.get(key)
-            if None not in kinds.values() and complete(list(kinds)):
+                    if isinstance(value, dict) and len(self.inner[key]) < _MOST_INNER_NAMES:
+                        self.inner[key].update(value)
+            names = [key for key, kind in kinds.items() if kind is not None and kind != _EMPTY]
+            if complete([*names, *chain.from_iterable(self.inner.values())]):
                 break
-        unknown: dict[Any, pl.DataType] = {None: _TEXT, pl.List(pl.Null): pl.List(_TEXT)}
-        self.schema = pl.Schema(
-            {key: unknown.get(kind, kind or _TEXT) for key, kind in kinds.items()}
-        )
+        settled = {key: pl.List(_TEXT) if kind == _EMPTY else kind for key, kind in kinds.items()}
+        self.schema = pl.Schema({key: kind or _TEXT for key, kind in settled.items()})
         self.columns = self.schema.names()
+
+    def inner_names(self, column: str) -> Collection[str]:
+        return self.inner.get(column, ())
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         row = 1
@@ -186,7 +196,7 @@ def _dtype(value: Any) -> pl.DataType | None:
         return None if value is None else _TEXT
     items = [item for item in value if item is not None]
     if not items:
-        return pl.List(pl.Null)
+        return _EMPTY
     if isinstance(items[0], dict):
         return pl.List(pl.Struct(dict.fromkeys(items[0], _TEXT)))
     if isinstance(items[0], list):

@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,6 +75,11 @@ class Table(ABC):
         """Some first rows."""
         empty = pl.DataFrame(schema=dict.fromkeys(columns, pl.String))
         return next((block for block in self.blocks(columns) if block.height), empty)
+
+    def inner_names(self, column: str) -> Collection[str]:
+        """The names inside a column such as "by": {"region": "eu"}."""
+        dtype = self.schema[column]
+        return [each.name for each in dtype.fields] if isinstance(dtype, pl.Struct) else ()
 
 
 def numbered(block: pl.DataFrame, first: int) -> pl.DataFrame:

@@ -93,10 +93,10 @@ def _rest_of_row(lines: IO[str], block: str, quote: str | None) -> str:
         rest.append(line)
         room -= len(line)
         quotes += line.count(quote) if quote else 0
-        if room <= 0:
-            raise InputError(
-                f"has a row of more than {MAX_ROW_BYTES >> 20} MB, or a quote that is never closed"
-            )
-        if quotes % 2 == 0:
+        if room <= 0 or quotes % 2 == 0:
             break
+    if room <= 0 or quotes % 2:
+        raise InputError(
+            f"has a quote that is never closed, or a row of more than {MAX_ROW_BYTES >> 20} MB"
+        )
     return "".join(rest)

@@ -1,0 +1,121 @@
+import io
+import json
+import sys
+
+import polars as pl
+import pytest
+
+from stream_topk.cli.app import main
+from tests.files.sample import expected, make_cases, write
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*arguments):
+        try:
+            main(["eval", *map(str, arguments)])
+            code = 0
+        except SystemExit as stop:
+            code = stop.code or 0
+        return code, *capsys.readouterr()
+
+    return command
+
+
+def ranks(path, **hits_of_40):
+    rows = [
+        {"site": site, "rank": 1 if case < hits else 4}
+        for site, hits in hits_of_40.items()
+        for case in range(40)
+    ]
+    return write(rows, path)
+
+
+@pytest.fixture
+def sites(tmp_path):
+    """Top-1 is 0.9 at a and 0.5 at b."""
+    return ranks(tmp_path / "sites.csv", a=36, b=20)
+
+
+def test_json_from_standard_input(run, tmp_path, monkeypatch):
+    cases = make_cases()
+    data = write(cases, tmp_path / "cases.jsonl").read_bytes()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+    code, out, err = run(
+        "-", "--k", "1,2,4", "--bins", "size=19", "--cross", "region,size", "--json"
+    )
+    counts = {
+        (row["by"], row["stratum"], row["k"]): (row["n"], row["hits"]) for row in json.loads(out)
+    }
+    assert (code, err) == (0, "")
+    assert expected(cases).items() <= counts.items()
+    assert ("region,size", "eu,<=19", 1) in counts
+
+
+def test_the_molecules_table(run, real_data):
+    flags = ["--by", "heavy_atoms", "--bins", "heavy_atoms=19", "--baseline", "heavy_atoms=<=19"]
+    code, out, _ = run(real_data / "molecules.parquet", *flags)
+    rows = [" ".join(line.split()) for line in out.splitlines()]
+    assert code == 0
+    assert any(row.startswith("all 5 7,124 2,686 37.70") for row in rows)
+    larger = next(row for row in rows if row.startswith("heavy_atoms >19 1 2,376 399 16.79"))
+    assert "9.32 [7.34, 11.25] 35.70" in larger
+    assert "Failure modes" in rows
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "message"),
+    [
+        ("--fail-under 1=0.7,5=1", 0, ""),
+        ("--fail-under 5=0.9 --fail-under 1=0.71", 3, "top-1 is 0.7000, under 0.71"),
+        ("--fail-under 10=0.1", 2, "k=10 is not counted"),
+        ("--fail-under 1=70", 2, "write 0.9 for 90%"),
+        ("--fail-under 1=nan", 2, "not a fraction"),
+        ("--fail-under 0.7", 2, "as in 5=0.9"),
+        ("--fail-drop 1=0.1", 2, "needs a --baseline"),
+        ("--fail-drop 1=0.1 --baseline 1=0.8 --by site", 0, ""),
+        ("--fail-drop 1=0.05 --baseline 1=80/100", 3, "top-1 dropped by 0.1000"),
+        ("--fail-drop 1=0.3 --baseline site=a", 3, "top-1 of site b dropped by 0.4000"),
+        ("--fail-drop 3=0.9 --baseline 1=0.8", 3, "top-3 cannot be judged"),
+        ("--fail-drop 1=0.9 --baseline site=c", 3, "site has no stratum c, only a, b"),
+        ("--baseline nowhere", 2, "does not exist"),
+        ("--k one", 2, "write --k 1,3,5"),
+        ("--bins 19", 2, "write --bins"),
+        ("--workers 0", 2, "number from 1"),
+    ],
+)
+def test_exit_codes(run, sites, flags, code, message):
+    actual, out, err = run(sites, "--json", *flags.split())
+    assert actual == code
+    assert message in err
+    assert out == "" if code == 2 else json.loads(out)
+
+
+@pytest.mark.parametrize("content", ["scores,label\n", "scores,label\n1|2,\n"])
+def test_no_gate_passes_without_labelled_cases(run, tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    code, _, err = run(tmp_path / "a.csv", "--fail-under", "1=0")
+    assert code == 3
+    assert "no labelled cases" in err
+
+
+def test_a_saved_run_is_a_baseline(run, sites, tmp_path):
+    assert run(sites, "--by", "site", "--out", tmp_path / "run")[0] == 0
+    saved = pl.read_parquet(tmp_path / "run/snapshot.parquet").filter(by="all", k=1)
+    history = pl.read_parquet(tmp_path / "run/history/**/*.parquet").filter(by="all", k=1)
+    assert saved["hits"].item() == history["hits"].sum() == 56
+    later = ranks(tmp_path / "later.csv", a=36, b=12)
+    code, out, _ = run(later, "--by", "site", "--baseline", tmp_path / "run", "--distribution")
+    assert code == 0
+    assert "the total moved -10.00 points, 0.00 from traffic mix" in " ".join(out.split())
+    assert "Rank of the answer" in out
+
+
+def test_users_text_stays_text(run, tmp_path):
+    path = write(
+        [{"site": "=1+1", "rank": 1}, {"site": "\x1b[2J", "rank": 1}], tmp_path / "a.jsonl"
+    )
+    code, out, _ = run(path, "--by", "site", "--csv", tmp_path / "out.csv")
+    assert code == 0
+    assert "\x1b" not in out
+    assert "'=1+1" in pl.read_csv(tmp_path / "out.csv")["stratum"]

@@ -1,0 +1,293 @@
+import gzip
+import json
+import math
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+
+from stream_topk import InputError, evaluate
+from stream_topk.files.formats import arrays, text
+from tests.files.sample import (
+    FLAT,
+    SETTINGS,
+    WRITERS,
+    counted,
+    expected,
+    frame_of,
+    make_cases,
+    overall,
+    ranked,
+    write,
+)
+
+CASES = make_cases()
+WIDE = frame_of(FLAT["wide scores"](CASES))
+CLEAN = WIDE.write_csv()
+HEADER, BODY = CLEAN.split("\n", 1)
+LISTS = frame_of(FLAT["json cells"](CASES)).write_csv()
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    """So that these small files cross block boundaries."""
+    monkeypatch.setattr(text, "FIRST_BLOCK_BYTES", 1500)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1500)
+    monkeypatch.setattr(arrays, "BLOCK_ROWS", 16)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param(CLEAN.encode("utf-8-sig"), id="bom"),
+        pytest.param(CLEAN.encode("utf-16"), id="utf-16"),
+        pytest.param(CLEAN.encode("utf-16-le"), id="utf-16 without bom"),
+        pytest.param(CLEAN.encode("cp1252"), id="windows"),
+        pytest.param(CLEAN.replace("\n", "\r\n"), id="crlf"),
+        pytest.param(CLEAN.replace("\n", "\r"), id="cr"),
+        pytest.param(WIDE.write_csv(separator=";", decimal_comma=True), id="decimal commas"),
+        pytest.param(WIDE.write_csv(quote_style="always"), id="all quoted"),
+        pytest.param(f"{HEADER.upper().replace(',', ' ,')}\n{BODY}", id="header case and spaces"),
+        pytest.param(f"Results by label{',' * 12}\n\n# by us\n{CLEAN}", id="title rows"),
+        pytest.param(CLEAN.replace("\n", f"\n\n{',' * 12}\n  \n"), id="empty rows"),
+        pytest.param(CLEAN.replace("\n", ",\n"), id="trailing separator"),
+        pytest.param(f"{CLEAN}{HEADER}\n", id="repeated header"),
+        pytest.param(LISTS.replace(',"[', ', "[').replace("id,", "id, "), id="padded"),
+        pytest.param(LISTS.replace(", ", ",\n "), id="line breaks in cells"),
+        pytest.param(gzip.compress(CLEAN.encode("utf-16")), id="gzip"),
+    ],
+)
+def test_untidy_csv_gives_the_clean_result(tmp_path, content):
+    path = tmp_path / "cases [1].csv"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    assert counted(evaluate(path, **SETTINGS)) == expected(CASES)
+
+
+def test_another_code_page_can_be_named(tmp_path):
+    (path := tmp_path / "cases.csv").write_bytes("rank,city\n1,Москва\n".encode("cp1251"))
+    assert ("city", "Москва", 1) in counted(evaluate(path, by="city", encoding="cp1251"))
+    with pytest.raises(InputError, match=r"cases\.csv: is not utf-8 text.*--encoding"):
+        evaluate(path, encoding="utf-8")
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_content_tells_the_format_even_compressed(tmp_path, kind):
+    plain = write(FLAT["json cells"](CASES), tmp_path / f"cases.{kind}")
+    (tmp_path / "nameless").write_bytes(gzip.compress(plain.read_bytes()))
+    assert counted(evaluate(tmp_path / "nameless", **SETTINGS)) == expected(CASES)
+
+
+@pytest.mark.parametrize("kind", [*WRITERS, "csv.gz"])
+def test_a_file_cut_short_fails_by_name(tmp_path, kind):
+    whole = write(
+        FLAT["json cells"](CASES), tmp_path / f"a.{kind.removesuffix('.gz')}"
+    ).read_bytes()
+    whole = gzip.compress(whole) if kind.endswith(".gz") else whole
+    (tmp_path / f"cut.{kind}").write_bytes(whole[:-23])
+    with pytest.raises(InputError, match=f"cut.{kind}: "):
+        evaluate(tmp_path)
+
+
+def test_a_row_without_an_end_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "MAX_ROW_BYTES", 1000)
+    (tmp_path / "a.csv").write_text('rank\n"' + "1\n" * 5000)
+    with pytest.raises(InputError, match="never closed"):
+        evaluate(tmp_path / "a.csv")
+
+
+def test_folders_globs_and_partitions(tmp_path):
+    for region in ("eu", "São Paulo"):
+        (folder := tmp_path / f"region={region.replace(' ', '%20')}").mkdir()
+        frame_of(CASES).filter(region=region).drop("region").write_parquet(folder / "0.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    for files in (tmp_path, f"{tmp_path}/**/*.parquet", [tmp_path, folder, f"file://{tmp_path}"]):
+        assert counted(evaluate(files, **SETTINGS)) == expected(CASES)
+    with pytest.raises(InputError, match="no such file"):
+        evaluate(f"{tmp_path}/*.csv")
+
+
+class Ranges(SimpleHTTPRequestHandler):
+    """Object stores serve ranges of bytes."""
+
+    def do_GET(self):
+        with open(self.translate_path(self.path), "rb") as file:  # noqa: PTH123
+            data = file.read()
+        first, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")
+        start = int(first) if first else max(0, len(data) - int(last))
+        part = data[start : int(last) + 1 if first and last else None]
+        self.send_response(206 if "Range" in self.headers else 200)
+        self.send_header("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(data)}")
+        self.send_header("Content-Length", str(len(part)))
+        self.end_headers()
+        self.wfile.write(part)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_urls(tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    write(FLAT["json cells"](CASES), tmp_path / f"a.{kind}")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Ranges, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            evaluator = evaluate(f"http://127.0.0.1:{server.server_port}/a.{kind}", **SETTINGS)
+        finally:
+            server.shutdown()
+    assert counted(evaluator) == expected(CASES)
+
+
+def test_the_sheet_with_cases_is_found_below_its_title(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        book.add_worksheet("Notes").write(0, 0, "Read me")
+        sheet = book.add_worksheet("Run")
+        sheet.write(1, 1, "Results")
+        for row, values in enumerate([["Rank", "Site"], [1, "007"], [], [2, 7], [0.5, 7]], 3):
+            sheet.write_row(row, 1, values)
+    with pytest.raises(InputError, match=r"book.xlsx: row 8, column Rank: 0.5"):
+        evaluate(path)
+    with pytest.raises(InputError, match="no sheet 'Other'; it has Notes, Run"):
+        evaluate(path, part="Other")
+
+
+def test_json_as_python_writes_it(tmp_path):
+    rows = [
+        {"scores": [0.5, 0.1]},
+        {"scores": [1, -math.inf], "label": 0, "by": {"site": "NaN"}},
+        {"scores": [math.nan, 0.1], "label": [0, 1], "by": {"site": math.nan}},
+        {"scores": [0.5, 0.1], "label": math.nan},
+    ]
+    evaluator = evaluate(write(rows[:1] * 100 + rows[1:], tmp_path / "a.jsonl"), k=1, by="site")
+    assert [overall(evaluator, name) for name in ("invalid", "unlabelled")] == [[1], [101]]
+    assert counted(evaluator)["site", "NaN", 1] == (1, 1)
+    assert counted(evaluator)["site", "(missing)", 1] == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"model": "v7", "cases": CASES},
+        {name: [case[name] for case in CASES] for name in CASES[0]},
+        {name: {row: case[name] for row, case in enumerate(CASES)} for name in CASES[0]},
+        {case["id"]: case for case in CASES},
+    ],
+)
+def test_json_documents(tmp_path, document):
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    assert counted(evaluate(tmp_path / "a.json", **SETTINGS)) == expected(CASES)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"scores": [1.5', "row 102 is not valid JSON"),
+        ('{"scores": 1.5, "label": 0}', "row 102: scores is not a list"),
+        ('{"scores": [1.5, "x"], "label": 0}', "row 102, column scores: 'x' is not a number"),
+        ("[1]", "row 102 is not a record"),
+        ('{"scores": ' + "[" * 100_000, "cannot be read"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_json_line_is_located(tmp_path, line, message):
+    (tmp_path / "a.jsonl").write_text('{"scores": [0.5, 0.1], "label": 0}\n' * 100 + f"\n{line}\n")
+    with pytest.raises(InputError, match=f"a.jsonl: {message}"):
+        evaluate(tmp_path / "a.jsonl")
+
+
+RANDOM = np.random.default_rng(0)
+SCORES = RANDOM.permuted(np.tile(np.arange(8.0), (60, 1)), axis=1)
+LABELS = RANDOM.integers(0, 8, 60)
+HITS = [(np.argsort(-SCORES)[:, :k] == LABELS[:, None]).sum() for k in (1, 3, 5)]
+
+
+@pytest.mark.parametrize(
+    ("scores", "labels"),
+    [
+        (SCORES.astype(np.float16), LABELS.astype(np.uint8)),
+        (SCORES.astype(">f4"), LABELS.astype(float)),
+        (np.asfortranarray(SCORES), LABELS[:, None]),
+        (SCORES.reshape(6, 10, 8), LABELS.reshape(6, 10)),
+    ],
+)
+def test_numpy_files(tmp_path, scores, labels):
+    np.save(tmp_path / "a.npy", scores)
+    np.save(tmp_path / "labels.npy", labels)
+    np.savez_compressed(tmp_path / "c.npz", logits=scores, labels=labels, version=3)
+    assert overall(evaluate(tmp_path / "a.npy", labels=tmp_path / "labels.npy")) == HITS
+    assert overall(evaluate([tmp_path / "labels.npy", tmp_path / "a.npy"])) == HITS
+    assert overall(evaluate(tmp_path / "c.npz")) == HITS
+
+
+def test_class_names_ranked_arrays_and_savetxt(tmp_path):
+    names = np.array(list("abcdefgh"))
+    np.savez(tmp_path / "named.npz", scores=SCORES, classes=names, label=names[LABELS])
+    assert overall(evaluate(tmp_path / "named.npz")) == HITS
+    np.savetxt(labels := tmp_path / "y.csv", LABELS)
+    np.savetxt(tmp_path / "x.csv", SCORES, delimiter=",")
+    assert overall(evaluate(tmp_path / "x.csv", labels=labels)) == HITS
+    np.save(tmp_path / "top.npy", np.argsort(-SCORES))
+    with pytest.raises(InputError, match="--scores top or --candidates top"):
+        evaluate(tmp_path / "top.npy", labels=labels)
+    assert overall(evaluate(tmp_path / "top.npy", labels=labels, candidates="top")) == HITS
+
+
+def test_numpy_files_that_are_refused(tmp_path):
+    np.savez(tmp_path / "pickled.npz", scores=SCORES, label=LABELS.astype(object))
+    np.savez(tmp_path / "uneven.npz", scores=SCORES, label=LABELS[1:])
+    np.savez(tmp_path / "onehot.npz", scores=SCORES, label=np.eye(8, dtype=int)[LABELS])
+    for name, message in [
+        ("pickled", "never loaded"),
+        ("uneven", "59 rows"),
+        ("onehot", "one-hot"),
+    ]:
+        with pytest.raises(InputError, match=f"{name}.npz: .*{message}"):
+            evaluate(tmp_path / f"{name}.npz")
+
+
+def test_beam_search_text(tmp_path):
+    beams, targets = tmp_path / "pred.txt", tmp_path / "tgt.txt"
+    beams.write_text(
+        "".join(f"{n}\n" for case in CASES * 4 for n in [*ranked(case), *[""] * 6][:6])
+    )
+    targets.write_text("".join(f"{case['label']}\n" for case in CASES * 4) + "\n")
+    right = [4 * expected(CASES)["all", "all", k][1] for k in SETTINGS["k"]]
+    assert overall(evaluate(beams, labels=targets, k=SETTINGS["k"])) == right
+    with pytest.raises(InputError, match="not 5 lines for 240 labels"):
+        evaluate(beams, labels=targets, beam=5)
+    with pytest.raises(InputError, match="give the targets with --labels"):
+        evaluate([beams, targets])
+
+
+def test_trec_queries_without_results_are_misses(tmp_path, caplog):
+    run = "1 Q0 a 1 0.2 x\n2 Q0 a 1 1 x\n1 Q0 b 2 0.9 x\n4 Q0 a 1 1 x\n"
+    (tmp_path / "run").write_text(run)
+    (tmp_path / "qrels").write_text("1 0 b 2\n1 0 a 0\n2 0 a 0\n3 0 a 1\n")
+    evaluator = evaluate([tmp_path / "qrels", tmp_path / "run"], k=1)
+    columns = ("n", "hits", "absent", "unlabelled")
+    assert [overall(evaluator, name) for name in columns] == [[3], [1], [2], [1]]
+    assert "no results, counted as misses: 1" in caplog.text
+    (tmp_path / "run").write_text(run + "4 Q0 b 2\n")
+    with pytest.raises(InputError, match="run: row 5 does not have 6 fields"):
+        evaluate(tmp_path / "run", labels=tmp_path / "qrels")
+
+
+def test_real_files(real_data):
+    assert overall(evaluate(real_data / "cifar10")) == [9294, 9899, 9974]
+    trec = evaluate(
+        real_data / "trec/run.txt", labels=real_data / "trec/qrels.txt", k=(1, 5, 10, 20)
+    )
+    assert overall(trec) == [1, 1, 2, 3]
+    assert overall(trec, "mrr")[-1] == pytest.approx(0.4064, abs=5e-5)
+    lists = evaluate(real_data / "long_lists.parquet", ties="first", k=(1, 3, 5, 10, 20))
+    assert overall(lists) == [27, 55, 64, 74, 90]
+    tokens = counted(evaluate(real_data / "next_token.parquet", by="language"))
+    assert [tokens["language", "german", k][1] for k in (1, 3, 5)] == [1192, 2000, 2401]
+
+
+def test_real_molecules_written_by_pandas(real_data, tmp_path):
+    frame = pl.read_parquet(real_data / "molecules.parquet").head(300)
+    frame.write_parquet(tmp_path / "a.parquet")
+    frame.to_pandas().to_csv(tmp_path / "a.csv")
+    assert overall(evaluate(tmp_path / "a.csv")) == overall(evaluate(tmp_path / "a.parquet"))
