@@ -6,7 +6,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stream_topk.views import text
-from stream_topk.views.status import watch_words, window_name
+from stream_topk.views.status import gist, onset, place, watch_words, window_name
 from stream_topk.views.tables import FAILURE_MODES
 from stream_topk.views.trend import spark_heights
 
@@ -33,6 +33,9 @@ templates.globals.update(
     interval=text.interval,
     stratum_name=text.stratum_name,
     moment=text.moment,
+    gist=gist,
+    onset=onset,
+    place=place,
     window_name=window_name,
     watch_words=watch_words,
     spark_heights=spark_heights,

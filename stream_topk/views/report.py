@@ -17,6 +17,7 @@ from stream_topk.views.ranks import rank_bands, rank_table
 from stream_topk.views.selection import worst_first
 from stream_topk.views.status import window_name
 from stream_topk.views.text import count, inert, interval, moment, percent, plural, stratum_name
+from stream_topk.views.time_chart import over_time
 from stream_topk.views.trend import labelled_buckets, trend
 
 CHARTED_STRATA = 16
@@ -72,7 +73,7 @@ def chapter(
         buckets = labelled_buckets(history, stream, [(ALL, ALL)], settings.k[0])
         if (points := trend(buckets, (ALL, ALL), settings.confidence)).height > 1:
             caption = f"Top-{settings.k[0]} accuracy over time, UTC"
-            figures[caption] = charts.over_time(points, totals[0])
+            figures[caption] = over_time(points, totals[0])
     accuracy = tables.snapshot_table(snapshot, settings, baseline, evaluator.audit())
     sections = [Section(accuracy, figures)]
 
@@ -170,7 +171,7 @@ def _findings(total: dict[str, Any], worst: pl.DataFrame, baseline: Any) -> Iter
             )
         name = stratum_name(row["by"], row["stratum"])
         yield f"The weakest stratum is {name}, with {_reading(row)}{drop}."
-    if thin := worst["low_sample"].sum():
+    if thin := worst.filter("low_sample").height:
         yield f"Too thin to rely on, and marked *: {count(thin)} of {count(worst.height)} strata."
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -48,9 +49,17 @@ class Evidence:
 NOTHING_YET = Verdict(UNKNOWN, "Waiting for the first batch", "No cases have arrived yet.")
 
 
-def daemon_trouble(problem: str) -> Verdict:
-    detail = f"{inert(problem).rstrip('.')}. The figures below may be incomplete or out of date."
-    return Verdict(PAGE, "The daemon cannot vouch for its figures", detail[0].upper() + detail[1:])
+def tempered(verdict: Verdict, problem: str | None, warnings: list[str]) -> Verdict:
+    """A verdict, given what is wrong with the daemon itself. A problem stops it taking batches."""
+    troubles = [inert(text).rstrip(".") for text in [problem, *warnings] if text]
+    if not troubles:
+        return verdict
+    said = f"The daemon reports: {'; '.join(troubles)}."
+    if problem and verdict.level != PAGE:
+        return Verdict(PAGE, "The daemon is not taking batches", f"{said} The figures are stale.")
+    if verdict.level == FINE:
+        return Verdict(WARN, "The daemon needs attention", f"{said} {verdict.detail}")
+    return verdict._replace(detail=f"{verdict.detail} {said}")
 
 
 def judge(evidence: Evidence, alerting: Alerting) -> Verdict:
@@ -98,8 +107,31 @@ def window_name(window: str) -> str:
 def watch_words(row: Mapping[str, Any]) -> str:
     """What the detector can see in a stratum."""
     if row["status"] == "watching" and row["smallest_drop"] is not None:
-        return f"sees a drop of {percent(row['smallest_drop'], 1)}"
-    return {"thin": "too thin", None: "not watched"}.get(row["status"], str(row["status"]))
+        return f"watching for a {percent(row['smallest_drop'], 1)}-point drop"
+    return {"thin": "too thin to watch", None: "not watched"}.get(row["status"], str(row["status"]))
+
+
+def place(alert: Alert) -> str:
+    return "Overall" if alert.by == ALL else stratum_name(alert.by, alert.stratum)
+
+
+def gist(alert: Alert) -> str:
+    """An alert in a few words, without its stratum."""
+    before, now = percent(alert.baseline, 1), percent(alert.current, 1)
+    if alert.kind == "accuracy":
+        return f"top-{alert.k} accuracy fell to {now}%, from {before}%"
+    if alert.kind == "mix":
+        return f"{now}% of traffic, from {before}%"
+    return "confidence has shifted" if alert.kind == "scores" else inert(alert.message)
+
+
+def onset(alert: Alert, now: float) -> str:
+    if (time := alert.started or alert.time) is None:
+        return ""
+    began = datetime.fromisoformat(time)
+    age = now - began.timestamp()
+    day = f"{began:%b %d} " * (age > 12 * 3600)
+    return f"since {day}{began:%H:%M} UTC, {span(age)} ago" + ", acknowledged" * alert.acknowledged
 
 
 def _alarm(firing: list[Alert]) -> Verdict:

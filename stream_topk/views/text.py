@@ -24,6 +24,12 @@ def stratum_name(by: str, stratum: str) -> str:
     return inert(f"{by} {stratum}" if is_range else f"{by} = {stratum}")
 
 
+def shortened(name: str, length: int) -> str:
+    """A name cut in the middle, since names often differ only at one end."""
+    kept = (length - 3) // 2
+    return name if len(name) <= length else f"{name[:kept]}...{name[-kept:]}"
+
+
 def count(value: float | None) -> str:
     """A count, with decimals only where ties made it fractional."""
     if value is None:

@@ -1,0 +1,119 @@
+"""The demo's story, played through a real Producer and a real daemon on a simulated clock.
+
+The script decides only what the model sends. Every alert and figure shown is the daemon's own.
+"""
+
+import asyncio
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from stream_topk.cli.remote import ask
+from stream_topk.cli.simulation import CASES_PER_MINUTE, one_minute
+from stream_topk.client.producer import Producer
+from stream_topk.daemon import notify
+from stream_topk.daemon.engine import Engine
+from stream_topk.daemon.service import serve
+from stream_topk.schema.alerting import Alert
+from stream_topk.schema.config import Config
+from stream_topk.views.live import STATUS_PATH, Screen, Status
+from stream_topk.views.terminal import print_alerts
+
+LABEL_DELAY, SHIFT, FIX, END = 10, 35, 58, 100
+"""In simulated minutes."""
+NARRATION = {
+    0: f"A model names {CASES_PER_MINUTE:,} molecules a minute. "
+    f"Each label comes back from the lab {LABEL_DELAY} minutes later.",
+    SHIFT: "One lab starts sending far larger molecules. Their labels are not back yet.",
+    SHIFT + LABEL_DELAY: "The late labels of the larger molecules start to arrive.",
+    FIX: "The on-call engineer routes the larger molecules to another model.",
+}
+TABLES_AT = (SHIFT - 1, FIX - 1, END - 1)
+
+
+class Story:
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self.config = Config(
+            listen=("tcp://127.0.0.1:0",),
+            http="127.0.0.1:0",
+            data=folder,
+            bins={"heavy_atoms": (12, 19)},
+            windows=("15m", "1h"),
+        )
+        self.pace = seconds / END
+        self.now = (time.time() // 60 - END) * 60
+        self.console = Console(highlight=False, markup=False)
+        self.told: set[str] = set()
+
+    async def play(self, keep: bool) -> None:
+        # The story prints each alert itself.
+        notify.log.disabled = True
+        started: asyncio.Future[Engine] = asyncio.get_running_loop().create_future()
+        async with asyncio.TaskGroup() as tasks:
+            daemon = tasks.create_task(
+                serve(self.config, clock=lambda: self.now, started=started.set_result)
+            )
+            self.engine = await started
+            self.url = f"http://{self.engine.addresses['http']}"
+            self.console.print(f"Dashboard: {self.url}", style="bold")
+            await self._run()
+            if keep:
+                self.console.print(f"\nThe dashboard stays at {self.url} until Ctrl-C.")
+                await daemon
+            daemon.cancel()
+
+    async def _run(self) -> None:
+        random = np.random.default_rng(0)
+        at_the_lab: deque[tuple[Any, Any]] = deque()
+        live = Live(console=self.console, auto_refresh=False, transient=True)
+        with live, Producer(self.engine.addresses["listen"], timeout=300) as producer:
+            for minute in range(END):
+                pause = asyncio.create_task(asyncio.sleep(self.pace))
+                if minute in NARRATION:
+                    self._say(minute, NARRATION[minute])
+                batch, labels = one_minute(random, unfamiliar=SHIFT <= minute < FIX)
+                ids = np.arange(CASES_PER_MINUTE) + minute * CASES_PER_MINUTE
+                at_the_lab.append((ids, labels))
+                times = self.now + np.arange(CASES_PER_MINUTE) * 60 / CASES_PER_MINUTE
+                self.now += 60
+                await asyncio.to_thread(producer.send, **batch, ids=ids, time=times)
+                if minute >= LABEL_DELAY:
+                    producer.send_labels(*at_the_lab.popleft())
+                await asyncio.to_thread(producer.flush)
+                await self._show(minute, live)
+                await pause
+
+    async def _show(self, minute: int, live: Live) -> None:
+        engine = self.engine
+        # The daemon ticks by real seconds, which here would be several simulated minutes.
+        await engine.run(engine.monitor.tick, self.now)
+        self._tell(await engine.run(engine.monitor.firing), await engine.run(engine.monitor.alerts))
+        if minute in TABLES_AT:
+            while engine.snapshot["n"].max() != (minute + 1 - LABEL_DELAY) * CASES_PER_MINUTE:
+                await engine.next_snapshot()
+            self.console.print("", Screen(await self._status(), alerts=0), crop=False)
+        if self.console.is_terminal and minute < END - 1:
+            live.update(Screen(await self._status(), alerts=0), refresh=True)
+
+    def _tell(self, firing: list[Alert], events: list[Alert]) -> None:
+        """Each kind of alert once as it starts and once as it ends; the tables show the rest."""
+        kinds = {alert.kind for alert in firing}
+        # Of several at once, the one about molecule size reads best.
+        begun = {alert.kind: alert for alert in sorted(firing, key=lambda a: a.by == "heavy_atoms")}
+        ended = {alert.kind: alert for alert in events}
+        news = [(begun if kind in kinds else ended)[kind] for kind in sorted(kinds ^ self.told)]
+        print_alerts(msgspec.to_builtins(news), self.console)
+        self.told = kinds
+
+    async def _status(self) -> Status:
+        return await ask(self.url, STATUS_PATH, Status, {"window": "15m"})
+
+    def _say(self, minute: int, sentence: str) -> None:
+        self.console.print(Text.assemble((f"\nMinute {minute}. ", "bold cyan"), (sentence, "bold")))

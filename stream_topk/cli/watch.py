@@ -1,0 +1,70 @@
+"""`stream-topk watch`."""
+
+import asyncio
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from stream_topk.cli.remote import ask
+from stream_topk.schema.config import Config
+from stream_topk.schema.errors import InputError
+
+REFRESH_SECONDS = 1
+
+
+def watch(
+    url: str = Config().http,
+    /,
+    *,
+    stream: str = "",
+    window: str = "",
+    k: int | None = None,
+    search: str = "",
+    once: Annotated[bool, Parameter(negative=())] = False,
+) -> None:
+    """Show a daemon's verdict, alerts and worst strata until interrupted.
+
+    A token, if the daemon needs one, is read from STREAM_TOPK_TOKEN.
+
+    Parameters
+    ----------
+    url
+        The daemon's HTTP address.
+    stream
+        The model to show; otherwise the one in the worst state.
+    window
+        One of the daemon's windows, such as 5m, or all.
+    k
+        One of the daemon's cut-offs; otherwise the smallest.
+    search
+        Show only the strata whose name holds these words.
+    once
+        Print once and exit, which is also what happens when output is not a terminal.
+    """
+    query = {"model": stream, "window": window, "k": str(k or ""), "search": search}
+    asyncio.run(_follow(url, query, once))
+
+
+async def _follow(url: str, query: dict[str, str], once: bool) -> None:
+    from rich.console import Console
+    from rich.live import Live
+
+    from stream_topk.views.live import STATUS_PATH, Screen, Status, banner
+
+    console, status = Console(), await ask(url, STATUS_PATH, Status, query)
+    if status.rows:
+        shown = {"model": status.model, "window": status.window, "k": str(status.rows[0]["k"])}
+        for name, flag in [("model", "--stream"), ("window", "--window"), ("k", "--k")]:
+            if query[name] not in ("", shown[name]):
+                raise InputError(f"the daemon has no {name} {query[name]!r}", flag)
+    if once or not console.is_terminal:
+        console.print(Screen(status), crop=False)
+        return
+    with Live(Screen(status), console=console, screen=True, auto_refresh=False) as live:
+        while True:
+            live.refresh()
+            await asyncio.sleep(REFRESH_SECONDS)
+            try:
+                live.update(Screen(await ask(url, STATUS_PATH, Status, query)))
+            except OSError as error:
+                live.update(banner("unknown", f"Disconnected, trying again: {error}"))
