@@ -22,7 +22,7 @@ from stream_topk.schema.config import load_config
 from stream_topk.schema.settings import DEFAULT_STREAM
 
 if TYPE_CHECKING:
-    from stream_topk.files.chunks import Chunk
+    from stream_topk.files.chunk import Chunk
     from stream_topk.monitor.monitor import Monitor
 
 FEWEST_MINUTES = 15

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from stream_topk.metrics.jit import kernel
+from stream_topk.metrics.jit import bare_kernel
 from stream_topk.schema.batch import BFLOAT16, Array, Batch, Signals
 
 SIGNALS = ("entropy", "top_score", "margin")
@@ -78,7 +78,7 @@ def _spread(size: int, count: int) -> Array:
     return chosen
 
 
-@kernel
+@bare_kernel
 def _measure(scores: Array, starts: Array, values: Array) -> None:
     for case in range(len(values)):
         row = scores[starts[case] : starts[case + 1]]
@@ -90,7 +90,7 @@ def _measure(scores: Array, starts: Array, values: Array) -> None:
             if -np.inf < score < lowest:
                 lowest = score
         if broken or not np.isfinite(best):
-            values[case] = np.nan if broken else np.inf
+            values[case, 0] = values[case, 1] = values[case, 2] = np.nan if broken else np.inf
             continue
         # Scores from 0 to 1 are taken as probabilities, and others as logits.
         are_weights = lowest >= 0 and 0 < best <= 1

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from stream_topk.metrics.counts import Counted
-from stream_topk.metrics.jit import inlined, kernel
+from stream_topk.metrics.jit import bare_kernel, inlined
 from stream_topk.metrics.tally import add_tallies, hits_at
 from stream_topk.schema import batch
 from stream_topk.schema.batch import ABOVE, TIED, Array, Signals
@@ -60,11 +60,12 @@ class Counter:
         ranked = HITS + np.searchsorted(self.k, np.arange(k[-1]), side="right")
         states = [UNLABELLED, PENDING, UNLABELLED, INVALID, MISSES]  # EXPIRED up to ABSENT
         self._columns = np.array([*states, *ranked, MISSES], np.uint32)
+        self._total = np.zeros(self.width, np.int64)
 
     def add(self, counts: Array, cases: Counted, start: int, stop: int) -> int:
         """Returns how many of the cases have a label."""
         labelled, any_tied = _add(
-            counts, cases.outcomes, cases.rows, self._columns, start, stop, cases.late
+            counts, cases.outcomes, cases.rows, self._columns, start, stop, cases.late, self._total
         )
         if not any_tied:
             return labelled
@@ -117,12 +118,18 @@ def _column(outcomes: Array, case: int, columns: Array) -> int:
     return column
 
 
-@kernel
+@bare_kernel
 def _add(
-    counts: Array, outcomes: Array, rows: Array, columns: Array, start: int, stop: int, late: bool
+    counts: Array,
+    outcomes: Array,
+    rows: Array,
+    columns: Array,
+    start: int,
+    stop: int,
+    late: bool,
+    total: Array,
 ) -> tuple[int, int]:
     tied = 0
-    total = np.zeros(counts.shape[1], np.int64)
     for case in range(start, stop):
         column = _column(outcomes, case, columns)
         tied += (outcomes[case, TIED] > 0) & (outcomes[case, ABOVE] >= 0)
@@ -133,21 +140,13 @@ def _add(
             if late:
                 counts[row, PENDING] -= 1
     total[PENDING] -= (stop - start) * late
+    labelled = stop - start - max(total[PENDING], 0) - total[UNLABELLED]
     for column in range(len(total)):
         counts[0, column] += total[column]
-    return stop - start - max(total[PENDING], 0) - total[UNLABELLED], tied
+        total[column] = 0
+    return labelled, tied
 
 
-@kernel
-def totals(counts: Array, strata: int) -> tuple[Array, Array, Array]:
-    """Per stratum: the cases, the labelled ones, and the hits at each k."""
-    cases, n = np.zeros(strata), np.zeros(strata)
-    hits = np.zeros((strata, counts.shape[1] - HITS))
-    for row in range(min(strata, len(counts))):
-        found = 0.0
-        for index in range(hits.shape[1]):
-            found += counts[row, HITS + index]
-            hits[row, index] = found
-        n[row] = found + counts[row, MISSES] + counts[row, INVALID]
-        cases[row] = n[row] + counts[row, PENDING] + counts[row, UNLABELLED]
-    return cases, n, hits
+def labelled_in(counts: Array) -> Array:
+    cases: Array = counts[:, INVALID:].sum(1)
+    return cases

@@ -27,7 +27,7 @@ class Budget:
         tolerance = float(settings.tolerance)
         validity = Rule(0.0, 0.01, 0.01, floor=1 - MOST_INVALID)
         self.rules = {
-            "accuracy": Rule(max(0.2, 10 * tolerance), tolerance / 10, tolerance),
+            "accuracy": Rule(15 * tolerance, tolerance / 10, tolerance),
             "invalid": validity,
             "refused": validity,
             "scores": Rule(0.3, 0.01, 0.04),

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_topk.metrics.jit import inlined, kernel
+from stream_topk.metrics.jit import bare_kernel, inlined
 from stream_topk.monitor import dispersion
 from stream_topk.monitor.dispersion import inflation, measure
 from stream_topk.schema.batch import Array
@@ -21,12 +21,14 @@ from stream_topk.schema.batch import Array
 FALLS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
 """In log-odds below the bound."""
 ODDS = tuple(math.exp(fall) for fall in FALLS)
-PERSISTENCE = (22.0, 18.0, 10.0, 3.5, 3.5, 3.5)
+PERSISTENCE = (20.0, 15.0, 9.0, 3.5, 3.5, 3.5)
 """Minutes that each size of fall must last, however many cases show it."""
 FEWEST_BUCKETS = 3.5
 RECOVERY, RECOVERY_BUCKETS = math.log(10_000), 10
 LEAST_CASES, LEAST_BUCKETS = 300, 10
 """A learned baseline is not used on less."""
+SWING_MINUTES = 100
+"""A dip that has lasted so long and stays so shallow is part of the baseline being learned."""
 
 CELL = np.dtype(
     [
@@ -42,6 +44,7 @@ CELL = np.dtype(
             (name, np.float32)
             for name in ("rate", "bound", "inflation", "needed", "recovery", "buckets", "minutes")
         ],
+        *[(name, np.float32) for name in ("held_hits", "held_n", "held_minutes", "rise")],
         *[(name, np.bool_) for name in ("firing", "configured", "relearned")],
     ],
     align=True,
@@ -79,7 +82,7 @@ class Step(NamedTuple):
     """The share of labels in, where the rest may still come."""
 
 
-@kernel
+@bare_kernel
 def advance(
     cells: Array, n: Array, hits: Array, given: Array, given_n: Array, rule: Rule, step: Step
 ) -> int:
@@ -110,9 +113,10 @@ def advance(
                 _recover(cell, h, n[row], step)
             else:
                 _accuse(cell, h, n[row], rule, step, stake)
+            _learn(cell, h, n[row], step)
             changed += cell.firing != was_firing
             if rule.guarded:
-                suspect = cell.firing or cell.run.max() > cell.needed / 4
+                suspect = cell.firing or cell.run[_largest(cell.run)] > cell.needed / 4
                 measure(cell, h, n[row], cell.inflation, suspect)
             cell.seen += n[row]
             cell.buckets += 1
@@ -123,6 +127,9 @@ def advance(
 @inlined
 def _bound(rate: float, n: float, z: float, rule: Rule, caution: float) -> float:
     tolerance = min(max(rule.share * min(rate, 1 - rate), rule.least), rule.most)
+    # The smallest fall is more points at middling rates, so there the bound is nearer the rate.
+    nearer = 1.3 * tolerance - FALLS[0] / 2 * rate * (1 - rate)
+    tolerance = min(max(nearer, tolerance / 2), tolerance)
     spread = z * math.sqrt(rate * (1 - rate) / n + (z / n) ** 2 / 4)
     lowest_plausible = (rate + z * z / (2 * n) - spread) / (1 + z * z / n)
     return min(rate - caution * tolerance, lowest_plausible, 1 - 1e-6)
@@ -135,7 +142,7 @@ def _learned_bound(cell: Any, rule: Rule, step: Step, z: float) -> None:
     cell.bound = 0.0
     if step.may_watch and cell.learned_n >= LEAST_CASES and cell.buckets >= LEAST_BUCKETS:
         # A baseline of a few minutes may have caught the top of a wander.
-        caution = 1 + LEAST_BUCKETS / cell.buckets
+        caution = 1 + LEAST_BUCKETS / 2 / cell.buckets
         cell.bound = _bound(cell.rate, cell.learned_n / cell.inflation, z, rule, caution)
     if cell.bound < rule.floor:
         cell.bound = rule.floor
@@ -153,34 +160,53 @@ def _given_bound(cell: Any, rule: Rule, step: Step, z: float, rate: float, n: fl
 
 @inlined
 def _accuse(cell: Any, hits: float, n: float, rule: Rule, step: Step, stake: float) -> None:
-    bound = float(cell.bound)
-    held_hits, held_n = hits, n
+    bound, worth = float(cell.bound), 0.0
     if bound <= 0:
-        cell.run[:] = 0
-    elif cell.run[0] > 0:
-        held_hits, held_n = hits + cell.run_hits[0], n + cell.run_n[0]
-    for size in range(len(FALLS) if bound > 0 else 0):
+        _clear(cell)
+        return
+    for size in range(len(FALLS)):
         evidence = FALLS[size] * (n - hits) - n * math.log(bound + (1 - bound) * ODDS[size])
         if rule.guarded:
             buckets = max(PERSISTENCE[size] / max(step.minutes, 1.0), FEWEST_BUCKETS)
             evidence = min(evidence / cell.inflation, cell.needed / buckets)
         cell.worth[size] = (cell.worth[size] + stake / len(FALLS)) * math.exp(evidence)
+        worth += cell.worth[size]
         if cell.run[size] == 0:
             cell.run_time[size], cell.run_case[size] = step.time, step.case
             cell.run_hits[size] = cell.run_n[size] = 0
         cell.run[size] = max(0.0, cell.run[size] + evidence)
         cell.run_hits[size] += hits
         cell.run_n[size] += n
-    if bound > 0 and cell.worth.sum() >= 1:
+    if worth >= 1:
         cell.firing, cell.recovery, cell.fired_at = True, 0.0, step.order
         cell.quiet_from, cell.quiet_to = -np.inf, step.order
-    elif cell.run[0] == 0 and (
-        cell.minutes < step.learn_minutes
-        or cell.learned_n < step.learn_cases * max(1.0, cell.inflation / 2)
-    ):
-        # Buckets join the baseline only once they have proved not to be the start of a fall.
-        cell.learned_hits += held_hits
-        cell.learned_n += held_n
+
+
+@inlined
+def _learn(cell: Any, hits: float, n: float, step: Step) -> None:
+    """Buckets join the baseline only once they have proved not to be the start of a change.
+
+    A rise is kept out too, or the return from it would look like a fall.
+    """
+    enough = step.learn_cases * max(1.0, cell.inflation / 2)
+    frozen = cell.minutes >= step.learn_minutes and cell.learned_n >= enough
+    if not frozen and cell.learned_n >= LEAST_CASES and cell.buckets >= 2 * LEAST_BUCKETS:
+        rate = cell.learned_hits / cell.learned_n
+        high = min(rate + max(rate - cell.bound, 0.0) / 2, 1.0)
+        evidence = (FALLS[1] * hits - n * math.log(1 - high + high * ODDS[1])) / cell.inflation
+        cell.rise = min(max(cell.rise + min(evidence, cell.needed / 6), 0.0), cell.needed)
+    if frozen or cell.firing or cell.rise > cell.needed / 2:
+        cell.held_hits = cell.held_n = cell.held_minutes = 0
+        return
+    cell.held_hits += hits
+    cell.held_n += n
+    cell.held_minutes += step.minutes
+    shallow = cell.held_hits / cell.held_n > cell.bound * (1 - FALLS[0] * (1 - cell.bound))
+    mere_swing = shallow and cell.held_minutes > SWING_MINUTES
+    if cell.run[0] == cell.rise == 0 or mere_swing:
+        cell.learned_hits += cell.held_hits
+        cell.learned_n += cell.held_n
+        cell.held_hits = cell.held_n = cell.held_minutes = 0
 
 
 @inlined
@@ -193,7 +219,20 @@ def _recover(cell: Any, hits: float, n: float, step: Step) -> None:
     evidence = min(evidence / cell.inflation, RECOVERY / RECOVERY_BUCKETS * max(step.minutes, 1.0))
     cell.recovery = max(0.0, cell.recovery + min(evidence, RECOVERY / FEWEST_BUCKETS))
     if cell.recovery >= RECOVERY:
-        cell.firing = False
-        cell.quiet_from, cell.quiet_to = min(cell.run_time.min(), cell.fired_at), step.order
-        cell.worth[:] = 0
-        cell.run[:] = 0
+        cell.firing, began = False, cell.run_time[_largest(cell.worth)]
+        cell.quiet_from, cell.quiet_to = min(began, cell.fired_at), step.order
+        _clear(cell)
+
+
+@inlined
+def _clear(cell: Any) -> None:
+    for size in range(len(FALLS)):
+        cell.worth[size] = cell.run[size] = 0
+
+
+@inlined
+def _largest(values: Array) -> int:
+    best = 0
+    for index in range(1, len(values)):
+        best = index if values[index] > values[best] else best
+    return best

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from stream_topk.monitor import buckets, wording
-from stream_topk.monitor.buckets import Bucket, grown, totals
+from stream_topk.monitor.buckets import Bucket, grown, labelled_in
 from stream_topk.monitor.budget import KINDS, Budget
 from stream_topk.monitor.detector import CELL, Step, advance
 from stream_topk.monitor.reporter import Reporter
@@ -64,7 +64,8 @@ class Judge:
     def arrivals(self, bucket: Bucket) -> None:
         """Judge all that needs no late label."""
         self.state.minutes += bucket.minutes
-        cases, labelled, _ = totals(bucket.counts, len(bucket.counts))
+        labelled = labelled_in(bucket.counts)
+        cases = labelled + bucket.counts[:, buckets.PENDING] + bucket.counts[:, buckets.UNLABELLED]
         self._validity(bucket, labelled)
         if bucket.confidence is not None:
             sampled = bucket.confidence
@@ -79,7 +80,7 @@ class Judge:
 
     def accuracy(self, bucket: Bucket, baseline: tuple[Array, Array], coverage: float) -> None:
         state = self.state
-        _, n, hits = totals(bucket.counts, len(bucket.counts))
+        n, hits = labelled_in(bucket.counts), bucket.counts[:, buckets.HITS :].cumsum(1)
         if not n[0]:
             return
         invalid = state.cells["invalid"]["firing"][: len(n), 0]
@@ -190,7 +191,9 @@ class Judge:
         cells = state.cells[rate]
         firing, known = set(np.flatnonzero(cells["firing"].any(1)).tolist()), reporter.rows(rate)
         for row in sorted(firing - known):
-            column = int(cells["worth"][row].sum(1).argmax())
+            # The smallest k that fired is the one that people quote; other rates go by evidence.
+            strength = cells["firing"][row] if rate == "accuracy" else cells["worth"][row].sum(1)
+            column = int(strength.argmax())
             evidence = wording.Evidence.of(cells[row, column], reporter.confidence)
             if rate == "accuracy":
                 finding = wording.accuracy(evidence, state.k[column])

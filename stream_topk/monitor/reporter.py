@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from stream_topk.monitor.buckets import Bucket
 from stream_topk.monitor.journal import Journal
 from stream_topk.monitor.wording import Finding
-from stream_topk.schema.alerting import FIRING, SEVERITY, Alert
+from stream_topk.schema.alerting import FIRING, SEVERITY, Alert, stratum_phrase
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -57,7 +57,7 @@ class Reporter:
             self._journal.resolve(key, self._iso(bucket.last), bucket.last_case, message)
 
     def _about(self, row: int, text: str) -> str:
-        return f"{'='.join(self.names()[row]) if row else 'Overall'}: {text}"
+        return f"{stratum_phrase(*self.names()[row]) if row else 'Overall'}: {text}"
 
     def _iso(self, time: int | None) -> str | None:
         if time is None or not self.timed:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from stream_topk.metrics.confidence import SIGNALS
-from stream_topk.metrics.jit import kernel
+from stream_topk.metrics.jit import bare_kernel
 from stream_topk.monitor.buckets import PROBED, PROBED_INVALID, Bucket, grown
 from stream_topk.schema.batch import ABOVE, INVALID, Array
 
@@ -47,7 +47,7 @@ class Cuts(msgspec.Struct):
             self.learn(values)
 
 
-@kernel
+@bare_kernel
 def _add(
     counts: Array,
     confidence: Array,

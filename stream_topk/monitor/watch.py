@@ -226,7 +226,7 @@ class Watch:
             self.judge.arrivals(bucket)
             self.touched.add(self.cohorts.hold(bucket).serial)
             baseline = baseline or self.baseline()
-            self._judge_labels(self.cohorts.leading(), now, baseline)
+            self._judge_labels(self.cohorts.leading(), now, baseline, prompt=bucket)
             if self.cohorts.crowded():
                 if self._replay:
                     self._judge_labels(self.cohorts.ripe(self._latest, final=True), now, baseline)
@@ -234,7 +234,11 @@ class Watch:
                     self.touched.update(cohort.serial for cohort in self.cohorts.coarsen())
 
     def _judge_labels(
-        self, stretches: Iterable[Stretch], now: float, baseline: tuple[Array, Array] | None = None
+        self,
+        stretches: Iterable[Stretch],
+        now: float,
+        baseline: tuple[Array, Array] | None = None,
+        prompt: Bucket | None = None,
     ) -> None:
         for stretch in stretches:
             self.dirty, baseline = True, baseline or self.baseline()
@@ -242,4 +246,8 @@ class Watch:
             young = now - (self.state.born or now) < self._wait
             coverage = min(stretch.coverage, self.state.observed_coverage) if young else 1.0
             for cohort in stretch.cohorts:
+                if cohort is not prompt and not self._replay:
+                    # An alert is dated when it could be known: after the wait for the labels.
+                    cohort.last += int(max(now - cohort.touched, 0) * SECOND)
+                    cohort.last_case = self.state.seen
                 self.judge.accuracy(cohort, baseline, max(coverage, 1e-6))

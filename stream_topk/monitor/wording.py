@@ -7,6 +7,7 @@ import numpy as np
 
 from stream_topk.metrics.intervals import estimate, kitagawa
 from stream_topk.monitor.scores import TESTS
+from stream_topk.schema.alerting import stratum_phrase
 from stream_topk.schema.batch import Array
 
 RECOVERED = {
@@ -139,11 +140,11 @@ def explain(
         best, scale = clarity, -finding.figures["drop"] / change
         mix, within = float(mix * scale), float((change - mix) * scale)
         finding.figures |= {"mix": mix, "within": within}
-        grew = names[rows[(w1 - w0).argmax()]][1]
+        grew, fell = (stratum_phrase(*names[rows[at]]) for at in ((w1 - w0).argmax(), worst))
         cause = (
-            f"Traffic moved it: more {by}={grew}"
+            f"Traffic moved it: more of {grew}"
             if mix < within
-            else f"The strata themselves moved it, {by}={names[rows[worst]][1]} most"
+            else f"The strata themselves moved it, {fell} most"
         )
         finding.advice = (
             f"{cause} ({100 * mix:+.1f} points from the mix of {by}, {100 * within:+.1f} within)."

@@ -117,6 +117,12 @@ class Notification(msgspec.Struct, kw_only=True):
     """The first 20 of `incidents`."""
 
 
+def stratum_phrase(by: str, stratum: str) -> str:
+    """A stratum as a reader would say it: "region = eu", "heavy_atoms >19"."""
+    is_range = stratum.startswith(("<=", ">", "(")) and stratum.endswith((*"0123456789", "]"))
+    return f"{by} {stratum}" if is_range else f"{by} = {stratum}"
+
+
 def _texts(given: Any) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
