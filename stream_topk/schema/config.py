@@ -76,6 +76,8 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
         for name, kind in Config.__annotations__.items():
             if kind in (int, bool, str) and name not in _DURATIONS:
                 _check_kind(getattr(self, name), kind, name)
+        if self.shards and (self.pull or self.subscribe):
+            raise InputError("a daemon that adds up shards takes no batches itself", "shards")
         if self.baseline is not None:
             self.baseline = parse_baseline(self.baseline)
         if not isinstance(self.baselines, Mapping):

@@ -7,7 +7,6 @@ a missing part is noticed. A file is verified through a read-only connection bef
 import sqlite3
 import uuid
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -31,7 +30,9 @@ PRAGMA page_size = 16384;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 CREATE TABLE head (identity TEXT, commits INTEGER, digest INTEGER);
-CREATE TABLE parts (owner TEXT, name TEXT, checksum INTEGER, value BLOB, PRIMARY KEY (owner, name));
+CREATE TABLE parts (
+    owner TEXT, name TEXT, written INTEGER, checksum INTEGER, value BLOB, PRIMARY KEY (owner, name)
+);
 CREATE TABLE outbox (number INTEGER PRIMARY KEY, checksum INTEGER, value BLOB);
 """
 
@@ -44,6 +45,8 @@ class Contents(msgspec.Struct):
     commits: int
     parts: dict[str, Parts]
     """By owner."""
+    unchanged: list[tuple[str, str]] = []
+    """The owner and name of each part left out because the reader has it."""
 
 
 class Database:
@@ -79,8 +82,8 @@ class Database:
         try:
             with self._connect() as connection:
                 connection.executemany(
-                    "REPLACE INTO parts VALUES (?, ?, ?, ?)",
-                    [(*key, checksum, changes[key]) for key, checksum in sums.items()],
+                    "REPLACE INTO parts VALUES (?, ?, ?, ?, ?)",
+                    [(*key, number, checksum, changes[key]) for key, checksum in sums.items()],
                 )
                 connection.executemany(
                     "DELETE FROM parts WHERE owner = ? AND name = ?", changes.keys() - sums.keys()
@@ -129,20 +132,30 @@ class Database:
         return self._connection
 
 
-def read_contents(folder: Path) -> Contents:
-    """The last commit, verified. Safe beside a running daemon."""
+def read_contents(folder: Path, known_identity: str = "", known_commits: int = 0) -> Contents:
+    """The last commit, verified, less what a reader knows already. Safe beside a running daemon."""
     with _reading(folder) as connection:
-        heads = connection.execute("SELECT identity, commits, digest FROM head").fetchall()
-        rows = connection.execute("SELECT owner, name, checksum, value FROM parts").fetchall()
-    parts: dict[str, Parts] = defaultdict(dict)
+        match connection.execute("SELECT identity, commits, digest FROM head").fetchall():
+            case [(str(identity), int(commits), int(digest))]:
+                known = known_commits * (identity == known_identity and known_commits <= commits)
+            case _:
+                raise _damaged(folder, "its head is missing")
+        rows = connection.execute(
+            "SELECT owner, name, checksum, CASE WHEN written > ? THEN value END FROM parts",
+            (known,),
+        ).fetchall()
+    contents = Contents(identity, commits, {})
     for owner, name, checksum, value in rows:
-        if not isinstance(value, bytes) or _checksum((owner, name), value) != checksum:
+        if value is None and known:
+            contents.unchanged.append((owner, name))
+        elif isinstance(value, bytes) and _checksum((owner, name), value) == checksum:
+            contents.parts.setdefault(owner, {})[name] = value
+        else:
             raise _damaged(folder, f"part {name!r} of {owner!r} fails its checksum")
-        parts[owner][name] = value
-    match heads:
-        case [(str(identity), int(commits), digest)] if digest == sum(row[2] for row in rows):
-            return Contents(identity, commits, dict(parts))
-    raise _damaged(folder, "parts are missing")
+        digest -= checksum
+    if digest:
+        raise _damaged(folder, "parts are missing")
+    return contents
 
 
 @contextmanager

@@ -38,10 +38,15 @@ def waiting_folder(folder: Path, stream: str) -> Path:
     return folder / WAITING / sha256(stream.encode()).hexdigest()[:32]
 
 
+def companions(folder: Path) -> list[Path]:
+    """What belongs to a folder's database. A user's own folder of the same name does not."""
+    signs = [*JOURNALS, f"{HISTORY}/days-??.parquet", f"{WAITING}/*/entries-*.log"]
+    return [folder / Path(sign).parts[0] for sign in signs if any(folder.glob(sign))]
+
+
 def set_aside_leftovers(folder: Path) -> None:
     """Move away what belonged to a database that is gone, so new counts do not mix with it."""
-    leftovers = [folder / name for name in (*JOURNALS, HISTORY, WAITING)]
-    if leftovers := [path for path in leftovers if path.exists()]:
+    if leftovers := companions(folder):
         aside = Path(tempfile.mkdtemp(prefix="set-aside-", dir=folder))
         for path in leftovers:
             path.rename(aside / path.name)

@@ -15,12 +15,13 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
+from stream_topk.schema.atomic import replacing
 from stream_topk.schema.config import Config
 from stream_topk.schema.errors import StoreError
 from stream_topk.store.database import Database
 from stream_topk.store.folder import HISTORY
 from stream_topk.store.rollup import DAY, SCHEMA, roll_up, summed
-from stream_topk.store.sink import parquet_bytes, replacing, write_frame
+from stream_topk.store.sink import parquet_bytes, write_frame
 
 FORMAT = 1
 RING = 32
@@ -164,7 +165,7 @@ class History:
 
 def outbox_entry(frames: list[pl.DataFrame]) -> bytes | None:
     """Rows of history as they wait in the database."""
-    if not frames:
+    if not any(map(len, frames)):
         return None
     buffer = io.BytesIO()
     pl.concat(frames, rechunk=True).write_ipc_stream(buffer, compression="lz4")

@@ -15,9 +15,10 @@ from numba import types
 from numpy.lib.stride_tricks import sliding_window_view
 
 from stream_topk.metrics.jit import kernel
+from stream_topk.schema.atomic import sync_folder
 from stream_topk.schema.batch import Array
 from stream_topk.schema.errors import StoreError
-from stream_topk.store.sink import sync_folder
+from stream_topk.store.folder import waiting_folder
 
 SEGMENT_BYTES = 32 << 20
 
@@ -145,6 +146,12 @@ class FileLog:
 
     def _path(self, segment: int) -> Path:
         return self._folder / f"{self._name}-{segment:012}.log"
+
+
+def stream_logs(folder: Path, stream: str) -> tuple[FileLog, FileLog]:
+    """The two logs in a data folder that hold a stream's waiting cases."""
+    place = waiting_folder(folder, stream)
+    return FileLog(place, "entries"), FileLog(place, "records")
 
 
 @kernel

@@ -1,5 +1,7 @@
 """A data folder as a saved run: writing one, and reading one, even while its daemon runs."""
 
+from collections.abc import Mapping
+from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from time import time
@@ -13,18 +15,19 @@ from stream_topk.schema.baseline import Figure, parse_baseline
 from stream_topk.schema.config import Config
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.settings import DEFAULT_STREAM
-from stream_topk.store.database import Contents, Database, Parts, read_contents
-from stream_topk.store.folder import DATABASE, HISTORY, JOURNALS, SNAPSHOT, lock
-from stream_topk.store.history import FIRST_FILE, History, outbox_entry
-from stream_topk.store.rollup import SCHEMA, minute_rows
+from stream_topk.store.database import Contents, Database, read_contents
+from stream_topk.store.folder import DATABASE, HISTORY, JOURNALS, SNAPSHOT, WAITING, lock
+from stream_topk.store.history import History, outbox_entry
+from stream_topk.store.logs import stream_logs
+from stream_topk.store.rollup import MINUTE, SCHEMA, minute_rows
+from stream_topk.store.shards import counts_in, counts_parts, stream_owner
 from stream_topk.store.sink import write_frame
 
 Baseline: TypeAlias = tuple[str, str] | dict[int, Figure] | Evaluator
 """What `Evaluator.snapshot` takes."""
 Place: TypeAlias = str | PathLike[str]
 
-# Owners of parts in the database.
-STREAM_PREFIX = "stream:"
+# Owners of parts in the database, beside those of counts.
 BASELINES = "baselines"
 REPLACEABLE = ("run", "replaceable")
 """The part that marks the output of `eval --out`, as opposed to a daemon's counts."""
@@ -32,15 +35,14 @@ REPLACEABLE = ("run", "replaceable")
 
 def load_run(place: Place) -> dict[str, Evaluator]:
     """The counts of each stream in a data folder, or in a file from `Evaluator.save`."""
-    path = Path(place)
+    return counts_in(read_any(Path(place)).parts)
+
+
+def read_any(path: Path) -> Contents:
+    """The database of a data folder, given it or a file in it; or a saved evaluator as one."""
     if path.is_file() and path.name not in (DATABASE, SNAPSHOT):
-        return {DEFAULT_STREAM: Evaluator.load(path)}
-    streams = stream_parts(read_run(path).parts)
-    return {stream: Evaluator.restore(parts) for stream, parts in streams.items()}
-
-
-def read_run(path: Path) -> Contents:
-    """The database of a data folder, given the folder or a file in it."""
+        parts = {stream_owner(DEFAULT_STREAM): Evaluator.load(path).all_parts()}
+        return Contents(str(path.resolve()), 0, parts)
     folder = path.parent if path.is_file() else path
     if not (folder / DATABASE).is_file():
         problem = f"holds no {DATABASE}" if folder.is_dir() else "does not exist"
@@ -50,36 +52,40 @@ def read_run(path: Path) -> Contents:
     return read_contents(folder)
 
 
-def stream_parts(owners: dict[str, Parts]) -> dict[str, Parts]:
-    """The evaluators' parts among all, by stream."""
-    return {
-        owner.removeprefix(STREAM_PREFIX): parts
-        for owner, parts in sorted(owners.items())
-        if owner.startswith(STREAM_PREFIX)
-    }
-
-
 def write_run(place: Place, evaluator: Evaluator, baseline: Baseline | None = None) -> None:
     """Write what a daemon writes. An earlier run there is replaced, a daemon's counts never."""
     folder = Path(place)
-    snapshot = evaluator.snapshot(baseline).select(pl.lit(DEFAULT_STREAM).alias("stream"), pl.all())
-    changes = {
-        (STREAM_PREFIX + DEFAULT_STREAM, name): value
-        for name, value in evaluator.all_parts().items()
-    }
+    snapshot = snapshot_of({DEFAULT_STREAM: evaluator}, {DEFAULT_STREAM: baseline})
+    # A copy that keeps its waiting cases in files, so that a daemon can carry on from here.
+    logs = stream_logs(folder, DEFAULT_STREAM)
+    copy = Evaluator.restore({}, evaluator.settings, logs)
+    copy.keep_history(MINUTE)
+    copy.merge(evaluator)
+    changes = {(stream_owner(DEFAULT_STREAM), name): data for name, data in copy.changes().items()}
     changes |= {REPLACEABLE: b"", (BASELINES, DEFAULT_STREAM): baseline_bytes(baseline)}
     with lock(folder):
         _remove_earlier_run(folder)
-        database = Database(folder)
-        try:
-            taken = evaluator.take_history()
-            rows = [minute_rows(DEFAULT_STREAM, taken)] if taken.height else []
-            database.commit(changes, outbox_entry(rows))
+        with closing(Database(folder)) as database:
+            for log in logs:
+                log.sync(log.end)
+            database.commit(
+                changes, outbox_entry([minute_rows(DEFAULT_STREAM, copy.take_history())])
+            )
             History(database, Config()).publish(time())
             database.commit({}, None, published=database.commits)
-        finally:
-            database.close()
         write_frame(snapshot, folder / SNAPSHOT)
+
+
+def snapshot_of(
+    evaluators: Mapping[str, Evaluator], baselines: Mapping[str, Baseline | None]
+) -> pl.DataFrame:
+    """Several streams' snapshots as one frame, as a daemon publishes it."""
+    now = time()
+    frames = [
+        evaluator.snapshot(baselines.get(name), now).select(pl.lit(name).alias("stream"), pl.all())
+        for name, evaluator in evaluators.items()
+    ]
+    return pl.concat(frames, how="diagonal_relaxed")
 
 
 def read_history(place: Place) -> pl.LazyFrame:
@@ -109,9 +115,7 @@ def counterpart(run: dict[str, Evaluator], stream: str) -> Evaluator | None:
 
 def saved_baseline(place: Place, stream: str = DEFAULT_STREAM) -> Baseline | None:
     """The baseline that a folder's snapshot of a stream was made with."""
-    if not Path(place).is_dir():
-        return None
-    return baseline_from(read_run(Path(place)).parts.get(BASELINES, {}).get(stream))
+    return baseline_from(read_any(Path(place)).parts.get(BASELINES, {}).get(stream))
 
 
 def baseline_bytes(baseline: Baseline | None) -> bytes:
@@ -128,15 +132,11 @@ def baseline_from(stored: bytes | None) -> Baseline | None:
 
 
 def _remove_earlier_run(folder: Path) -> None:
-    history = folder / HISTORY
     if not (folder / DATABASE).exists():
         return
     parts = read_contents(folder).parts
-    if stream_parts(parts) and REPLACEABLE[0] not in parts:
+    if counts_parts(parts) and REPLACEABLE[0] not in parts:
         raise InputError(f"{folder} holds a daemon's counts; write the run to another folder")
-    for path in [*history.glob("days-??.parquet"), history / FIRST_FILE]:
-        path.unlink(missing_ok=True)
-    if history.is_dir() and not any(history.iterdir()):
-        history.rmdir()
-    for name in (*JOURNALS, DATABASE):
-        (folder / name).unlink(missing_ok=True)
+    ours = (f"{HISTORY}/days-??.parquet", f"{WAITING}/*/*.log", *JOURNALS, DATABASE)
+    for path in [path for pattern in ours for path in folder.glob(pattern)]:
+        path.unlink()

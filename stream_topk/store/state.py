@@ -16,12 +16,13 @@ from stream_topk.metrics.evaluator import Evaluator
 from stream_topk.schema.config import Config
 from stream_topk.schema.errors import InputError
 from stream_topk.store import runs
-from stream_topk.store.database import Database, Parts
-from stream_topk.store.folder import lock, waiting_folder
+from stream_topk.store.database import Changes, Database, Parts
+from stream_topk.store.folder import lock
 from stream_topk.store.history import History, outbox_entry
-from stream_topk.store.logs import FileLog
+from stream_topk.store.logs import FileLog, stream_logs
 from stream_topk.store.publisher import Publisher
 from stream_topk.store.rollup import MINUTE, minute_rows
+from stream_topk.store.shards import copied_streams, own_streams, stream_owner
 
 
 class Store:
@@ -33,6 +34,7 @@ class Store:
         self._logs: list[FileLog] = []
         self._changes: dict[tuple[str, str], bytes | None] = {runs.REPLACEABLE: None}
         self._rows: list[pl.DataFrame] = []
+        self._offered: list[tuple[Changes, list[pl.DataFrame]]] = []
         self._extents: list[tuple[FileLog, int, int]] = []
         specs = [config.baseline, *config.baselines.values()]
         self._baseline_runs = {at: runs.load_run(at) for at in specs if isinstance(at, Path)}
@@ -42,7 +44,7 @@ class Store:
             self._database = Database(config.data)
             opened.callback(self._database.close)
             self.identity = self._database.identity
-            for stream in runs.stream_parts(self._database.parts):
+            for stream in own_streams(self._database.parts):
                 self.evaluator(stream)
             self._history = History(self._database, config)
             self._publisher = Publisher(self._history, clock)
@@ -60,9 +62,8 @@ class Store:
     def evaluator(self, stream: str) -> Evaluator:
         """A stream's evaluator, restored or new. Its changes are in every commit from now on."""
         if stream not in self._evaluators:
-            folder = waiting_folder(self._config.data, stream)
-            logs = FileLog(folder, "entries"), FileLog(folder, "records")
-            parts = self._database.parts.pop(runs.STREAM_PREFIX + stream, {})
+            logs = stream_logs(self._config.data, stream)
+            parts = self._database.parts.pop(stream_owner(stream), {})
             try:
                 evaluator = Evaluator.restore(parts, self._config, logs)
             except InputError as error:
@@ -84,10 +85,18 @@ class Store:
         """What an owner had committed when the store was opened."""
         return self._database.parts.get(owner, {})
 
+    def shard_copies(self) -> dict[str, dict[str, Parts]]:
+        """The shards' parts that were held when the store was opened, by identity and stream."""
+        return copied_streams(self._database.parts)
+
+    def offer(self, changes: Changes, history: list[pl.DataFrame]) -> None:
+        """Changes that no evaluator here knows of, for the next `stage` to take."""
+        self._offered.append((changes, history))
+
     def stage(self, **owners: Mapping[str, bytes | None]) -> None:
         """Take every evaluator's changes, and those of other owners, for the next commit."""
         for stream, evaluator in self._evaluators.items():
-            owners[runs.STREAM_PREFIX + stream] = evaluator.changes()
+            owners[stream_owner(stream)] = evaluator.changes()
             if (taken := evaluator.take_history()).height:
                 self._rows.append(minute_rows(stream, taken))
             if stream not in self._baselines_noted:
@@ -95,6 +104,10 @@ class Store:
                 self._baselines_noted.add(stream)
         for owner, changes in owners.items():
             self._changes |= {(owner, name): value for name, value in changes.items()}
+        for offered, history in self._offered:
+            self._changes |= offered
+            self._rows += history
+        self._offered = []
         self._extents = [(log, log.start, log.end) for log in self._logs]
 
     def commit(self) -> None:

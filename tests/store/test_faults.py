@@ -1,0 +1,80 @@
+"""Real daemons that are killed, run out of disk or lose their folder, under three producers."""
+
+import resource
+import shutil
+import signal
+import sys
+
+import pytest
+
+from stream_topk import DeliveryError, Producer
+from stream_topk.store.runs import load_run
+from tests.daemons import PATIENCE, Daemon, fetch, overall, wait_until
+from tests.store import crashing
+from tests.store.traffic import Traffic, history_of
+
+
+def cases_in(rows):
+    rows = rows.filter(by="all", k=1)
+    return rows["n"].sum() + rows["pending"].sum()
+
+
+def test_counts_and_history_are_exact_through_each_crash_point_and_a_sigkill(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        usual, committed = daemon.program, 0
+        with Traffic(daemon.address).flowing() as traffic:
+            wait_until(lambda: cases_in(daemon.snapshot()))
+            daemon.kill()
+            for point in crashing.POINTS:
+                daemon.program = [sys.executable, crashing.__file__, point]
+                daemon.start(wait=False)
+                assert daemon.process.wait(PATIENCE) == -signal.SIGKILL, daemon.log
+                before, committed = (
+                    committed,
+                    cases_in(load_run(daemon.data)["default"].snapshot().filter(window="all")),
+                )
+                assert committed >= before, point
+                assert cases_in(daemon.snapshot().filter(window="all")) <= committed, point
+                assert cases_in(history_of(daemon.data)) <= committed, point
+            daemon.program = usual
+            daemon.start()
+        assert daemon.stop() == 0
+    traffic.assert_snapshot(daemon.snapshot())
+    traffic.assert_history(daemon.data)
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="limits another process's files")
+def test_a_full_disk_stops_acknowledgements_and_a_wiped_folder_stalls_nobody(tmp_path):
+    def limit_files(size):
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    def readiness():
+        return fetch(f"{daemon.url}/readyz")[0]
+
+    with Daemon(tmp_path) as daemon, Producer(daemon.address, stream="other", timeout=1) as other:
+
+        def flushed():
+            try:
+                return other.flush() is None
+            except DeliveryError:
+                return False
+
+        with Traffic(daemon.address).flowing() as traffic:
+            wait_until(lambda: cases_in(daemon.snapshot()))
+            limit_files(0)
+            wait_until(lambda: readiness() == 503)
+            other.send(ranks=[1, 2])
+            assert not flushed()
+            limit_files(resource.RLIM_INFINITY)
+            wait_until(lambda: readiness() == 200)
+            wait_until(flushed)
+        assert daemon.stop() == 0
+        traffic.assert_snapshot(daemon.snapshot().filter(stream="default"))
+        assert overall(daemon.snapshot(), "other")["n"].to_list() == [2, 2, 2]
+        traffic.assert_history(daemon.data)
+
+        shutil.rmtree(daemon.data)
+        daemon.start()
+        other.send(ranks=[1, 2, 9])
+        wait_until(flushed)
+        daemon.wait_for_cases(3, stream="other")
