@@ -8,6 +8,7 @@ import logging
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable
 from time import monotonic
+from typing import Any
 
 import numpy as np
 import zmq
@@ -15,7 +16,8 @@ import zmq
 from stream_topk.client.keys import ClientKey
 from stream_topk.client.link import Link, Message
 from stream_topk.client.packing import ANY_SHARD, Reducer, bodies
-from stream_topk.schema.batch import Batch
+from stream_topk.schema.batch import Array, Batch
+from stream_topk.schema.lane import SMALL_BYTES, Lane
 from stream_topk.schema.splicing import concatenate, form_of, is_late
 
 GATHER_BYTES = 1 << 20
@@ -47,13 +49,16 @@ class Outbox:
         self._gather_limit = min(GATHER_BYTES, capacity // 4)
         self._groups: dict[Hashable, list[Batch]] = {}
         self._gathered_bytes = self._unhurried_bytes = self._turn = 0
-        self._gathered_since = 0.0
+        self._gathered_since = self._lane_since = 0.0
+        self._lane: Lane | None = None
+        self._lane_is_stale = True
+        self._roomy = capacity - 2 * (self._gather_limit + SMALL_BYTES)
         self._forms_with_ids: dict[bool, Hashable] = {}
         self._unrouted: deque[Message] = deque()
         self._open: OrderedDict[Message, int] = OrderedDict()
 
     def is_empty(self) -> bool:
-        return not self.held_bytes and not self.unreported_drops
+        return not (self.held_bytes or self.unreported_drops or (self._lane and self._lane.sizes))
 
     def has_room(self, weight: int) -> bool:
         """A send larger than the whole buffer is taken when the buffer is empty."""
@@ -63,13 +68,33 @@ class Outbox:
         """Whether the first `sealed` messages are all acknowledged."""
         return next(iter(self._open.values()), sealed) >= sealed
 
+    def take_quickly(self, scores: Any, labels: Any, by: Any, ids: Any) -> bool:
+        """Take a send unread, if it is just like an earlier one and there is plenty of room."""
+        lane = self._lane
+        if lane is None or self.held_bytes > self._roomy or not lane.add(scores, labels, by, ids):
+            return False
+        if len(lane.sizes) == 1:
+            self._lane_since = monotonic()
+        if lane.is_full:
+            self.seal()
+            self.exchange()
+        return True
+
+    def expect_more_like(self, batch: Batch) -> None:
+        # An idle lane is replaced at most once between seals, in case two forms alternate.
+        if self._lane_is_stale and not (self._lane and self._lane.sizes) and Lane.suits(batch):
+            self._lane, self._lane_is_stale = Lane(batch, self._gather_limit), False
+
     def gather(self, batch: Batch, weight: int) -> None:
         """Take a small, detached batch."""
         form = form_of(batch)
         # Of two cases or labels with one id the first stands, so these must keep their order.
-        if batch.ids is not None and self._forms_with_ids.setdefault(is_late(batch), form) != form:
-            self.seal()
-            self._forms_with_ids[is_late(batch)] = form
+        if batch.ids is not None:
+            late, lane = is_late(batch), self._lane
+            in_lane = not late and lane is not None and lane.waits and lane.sizes
+            if in_lane or self._forms_with_ids.get(late, form) != form:
+                self.seal()
+            self._forms_with_ids[late] = form
         if not self._groups:
             self._gathered_since = monotonic()
         self._groups.setdefault(form, []).append(batch)
@@ -87,12 +112,19 @@ class Outbox:
 
     def seal(self) -> None:
         for form in list(self._groups):
-            parts = self._pack(self._groups[form])
+            group = self._groups[form]
+            parts = self._pack(concatenate(group), np.cumsum([sent.size for sent in group]))
             del self._groups[form]
             self._queue(parts, self._gathered_since)
         self.held_bytes -= self._gathered_bytes
         self._gathered_bytes = 0
         self._forms_with_ids.clear()
+        self._lane_is_stale = True
+        if self._lane and self._lane.sizes:
+            batch, ends = self._lane.drain()
+            if self.reducer.kind_of(batch) not in (None, *self.reducer.compiled):
+                self._lane = None  # So that the next send is read, and compiles this reduction.
+            self._queue(self._pack(batch, ends), self._lane_since)
 
     def report_drops(self) -> None:
         if self.unreported_drops:
@@ -133,11 +165,10 @@ class Outbox:
             link.close(monotonic())
         self._context.term()
 
-    def _pack(self, group: list[Batch]) -> list[tuple[int, bytes, int]]:
-        batch = concatenate(group)
+    def _pack(self, batch: Batch, ends: Array) -> list[tuple[int, bytes, int]]:
         if self.reducer.kind_of(batch) in self.reducer.compiled:
             batch = self.reducer.reduce(batch)
-        return list(bodies(batch, np.cumsum([sent.size for sent in group]), len(self.links)))
+        return list(bodies(batch, ends, len(self.links)))
 
     def _queue(self, parts: Iterable[tuple[int, bytes, int]], given: float) -> None:
         for shard, body, cases in parts:

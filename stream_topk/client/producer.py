@@ -22,6 +22,7 @@ from stream_topk.client.outbox import Outbox, log
 from stream_topk.client.packing import bodies
 from stream_topk.schema.batch import Batch
 from stream_topk.schema.errors import DeliveryError, InputError
+from stream_topk.schema.lane import SMALL_BYTES
 from stream_topk.schema.reading import read_batch
 from stream_topk.schema.settings import DEFAULT_STREAM
 from stream_topk.schema.splicing import detach
@@ -30,7 +31,6 @@ from stream_topk.schema.wire import DEFAULT_ADDRESS, check_stream, late_batch
 LINGER_SECONDS = 0.05
 """The longest that a send waits for company."""
 
-_REDUCE_AT_ONCE_BYTES = 96 << 10
 _PACK_AT_ONCE_BYTES = 256 << 10
 _COURIER_IDLE_SECONDS = 10
 _WAIT_MILLISECONDS = 5
@@ -50,6 +50,7 @@ class Producer:
     """
 
     _outbox: Outbox | None
+    _courier: threading.Thread | None
 
     def __init__(
         self,
@@ -94,15 +95,22 @@ class Producer:
         ids: Any = None,
     ) -> None:
         """Queue a batch, given as to `Evaluator.update`. The arrays may be reused at once."""
+        if candidates is None and ranks is None and time is None:
+            with self._lock:
+                outbox = self._outbox
+                if self._courier and outbox and outbox.take_quickly(scores, labels, by, ids):
+                    return
         batch = read_batch(scores, labels, candidates, ranks, by, time, ids)
         if not batch.size:
             return
         size = 0 if batch.scores is None else batch.scores.nbytes
         outbox = self._outbox or self._connected()
+        with self._lock:
+            outbox.expect_more_like(batch)
         reducer = outbox.reducer
         kind = reducer.kind_of(batch)
         # The first of a kind is reduced here, so that the courier never has to wait for numba.
-        if kind is not None and (size >= _REDUCE_AT_ONCE_BYTES or kind not in reducer.compiled):
+        if kind is not None and (size > SMALL_BYTES or kind not in reducer.compiled):
             batch, size = reducer.reduce(batch), 0
             reducer.compiled.add(kind)
         else:
@@ -133,7 +141,8 @@ class Producer:
 
     def close(self) -> None:
         """Flush, then disconnect. If the flush fails, what it could not deliver is given up."""
-        self._closed = True
+        with self._lock:
+            self._closed, self._courier = True, None
         try:
             self.flush()
         finally:
@@ -172,7 +181,7 @@ class Producer:
         """Cases discarded under `on_full="drop"`."""
         self._lock = threading.Lock()
         self._outbox = None
-        self._courier: threading.Thread | None = None
+        self._courier = None
         self._gave_up = False
 
     def _connected(self) -> Outbox:
@@ -199,6 +208,7 @@ class Producer:
                     return
                 outbox.seal()
                 self._wait(outbox, partial(outbox.has_room, weight), "the buffer is full: ")
+                self._check_open()
             if parts is None:
                 outbox.gather(batch, weight)
             else:
@@ -242,7 +252,7 @@ class Producer:
             now, exiting = monotonic(), not threading.main_thread().is_alive()
             main_seen_at = main_seen_at if exiting else now
             with self._lock:
-                if (outbox := self._outbox) is None:
+                if self._closed or (outbox := self._outbox) is None:
                     return
                 # Cleared first, so that after a failure here the next send starts a new courier.
                 courier, self._courier = self._courier, None

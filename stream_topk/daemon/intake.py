@@ -5,13 +5,16 @@ A refused send changes no count, and never takes with it the sends that shared i
 
 import logging
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from stream_topk.daemon.joining import Decoded, Joiner
 from stream_topk.monitor.monitor import Monitor
 from stream_topk.monitor.sequence import Sequences
 from stream_topk.schema.batch import Array, Batch, LateLabels
@@ -19,13 +22,12 @@ from stream_topk.schema.config import Config
 from stream_topk.schema.errors import InputError, StoreError
 from stream_topk.schema.packed import is_packed, unpack
 from stream_topk.schema.settings import DEFAULT_STREAM
-from stream_topk.schema.splicing import concatenate, detach, encodable, form_of, is_late, take
+from stream_topk.schema.splicing import encodable, is_late, take
 from stream_topk.schema.wire import (
     Buffer,
     Header,
     OversizedError,
     check_stream,
-    plain_batch,
     read_plain,
 )
 
@@ -90,6 +92,7 @@ class Intake:
         self._max_streams = config.max_streams
         self._saved = dict(self.counters)
         self._logged = (0, 0)
+        self._joiner = Joiner()
 
     def take_numbered(self, header: Header, body: Buffer, now: float) -> str | None:
         """Count a producer's next message. Returns the reason if any of it was refused."""
@@ -101,35 +104,21 @@ class Intake:
             if is_packed(body):
                 batch, ends = unpack(body)
             else:
-                arguments = read_plain(body)
-                origin = origin._replace(stream=arguments.pop("stream") or header.stream)
-                batch = plain_batch(**arguments)
+                plain = read_plain(body)
+                origin = origin if plain.stream is None else origin._replace(stream=plain.stream)
+                batch = plain.batch()
                 ends = np.array([batch.size])
         except Exception as error:
             return self.refuse(origin, error, body)
-        return self._count(origin, batch, ends, [body] * len(ends))
+        return self._count(origin, batch, ends, [body] * len(ends)) if batch.size else None
 
     def take_plain(self, source: str, frames: Iterable[Buffer], now: float) -> None:
         """Count messages from a plain socket, joining neighbours of one form."""
         usual = _Origin(source, DEFAULT_STREAM, now, now)
-        read = []
-        for frame in frames:
-            origin = usual
-            try:
-                arguments = read_plain(frame)
-                if (stream := arguments.pop("stream")) is not None:
-                    origin = _Origin(source, stream, now, now)
-                batch = plain_batch(**arguments)
-                detach(batch, copy=False)
-            except Exception as error:
-                self.refuse(origin, error, frame)
-            else:
-                if batch.size:
-                    read.append(((origin, form_of(batch)), batch, frame))
-        for (origin, _), run in groupby(read, key=lambda entry: entry[0]):
-            _, batches, bodies = zip(*run, strict=True)
-            ends = np.cumsum([batch.size for batch in batches])
-            self._count(origin, concatenate(batches), ends, list(bodies))
+        for stream, run in groupby(self._decoded(usual, frames), key=itemgetter(0)):
+            origin = usual._replace(stream=stream)
+            for batch, ends, bodies in self._joiner.join(run, partial(self.refuse, origin)):
+                self._count(origin, batch, ends, bodies)
 
     def refuse_frames(self, source: str, error: InputError, frame: Buffer, now: float) -> str:
         """Refuse a message that is too malformed to belong to any stream."""
@@ -164,6 +153,15 @@ class Intake:
             self._saved = dict(self.counters)
             parts["counters"] = msgspec.json.encode(_Stored(self._saved, self.last_batch_at))
         return parts
+
+    def _decoded(self, origin: _Origin, frames: Iterable[Buffer]) -> Iterator[Decoded]:
+        for frame in frames:
+            try:
+                plain = read_plain(frame)
+            except InputError as error:
+                self.refuse(origin, error, frame)
+            else:
+                yield DEFAULT_STREAM if plain.stream is None else plain.stream, plain, frame
 
     def _count(
         self, origin: _Origin, batch: Batch, ends: Array, bodies: list[Buffer]

@@ -6,13 +6,15 @@ returns is as well formed as a batch from `read_batch`.
 
 import math
 import struct
+from collections import defaultdict
+from itertools import count
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from stream_topk.schema.batch import BFLOAT16, Array, Batch, Labels, Shortlists, Signals
+from stream_topk.schema.batch import BFLOAT16, Array, Batch, Labels, Shortlists, Signals, Text
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.soundness import check_batch
 from stream_topk.schema.splicing import encodable
@@ -23,6 +25,7 @@ MAGIC = b"\xc1tk\x01"
 
 _PREFIX = struct.Struct("<4sI")
 _ALIGNMENT = 8
+_WORTH_CODING = 500
 _NUMBERS = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"]
 _DTYPES = {name: np.dtype(name) for name in _NUMBERS} | {"bf2": BFLOAT16}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
@@ -48,6 +51,8 @@ class _Outline(Struct, forbid_unknown_fields=True, omit_defaults=True):
     offsets: _Stored | None = None
     outcomes: _Stored | None = None
     by: dict[str, str | _Int64 | float | _Stored | list[str]] | None = None
+    names: dict[str, list[str]] | None = None
+    """For each `by` column that is int32 places in a list of strata, that list."""
     time: _Int64 | _Stored | None = None
     ids: list[str] | None = None
     shortlists: tuple[_Stored, _Stored, _Stored] | None = None
@@ -83,7 +88,11 @@ def pack(batch: Batch, ends: Array) -> bytes:
         outline.labels, outline.known = store(labels.values), store(labels.known)
         outline.label_offsets = store(labels.offsets)
     if batch.by:
-        outline.by = {encodable(name): store(column) for name, column in batch.by.items()}
+        outline.by, outline.names = {}, {}
+        for name, column in zip(map(encodable, batch.by), batch.by.values(), strict=True):
+            if type(column) is list and len(column) >= _WORTH_CODING:
+                outline.names[name], column = _coded(column)
+            outline.by[name] = store(column)
     if kept := batch.shortlists:
         outline.shortlists = store(kept.keys), store(kept.scores), store(kept.facts)
     if batch.signals:
@@ -126,7 +135,26 @@ def unpack(body: Buffer) -> tuple[Batch, Array]:
     if outline.signals:
         batch.signals = Signals(*map(load, outline.signals))
     check_batch(batch)
+    for name, strata in (outline.names or {}).items():
+        by = batch.by or {}
+        by[name] = _decoded(strata, by.get(name))
     return batch, ends
+
+
+def _coded(column: list[str]) -> tuple[list[str], Array]:
+    places: dict[str, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(places.__getitem__, column), np.int32, len(column))
+    return list(places), codes
+
+
+def _decoded(strata: list[str], codes: Any) -> Text:
+    """A Polars column, so that the daemon never makes a Python string per case."""
+    import polars as pl
+
+    are_codes = isinstance(codes, np.ndarray) and codes.dtype == np.int32
+    if not are_codes or codes.view(np.uint32).max() >= len(strata):
+        raise InputError("needs a `by` column of int32 places in it", "names")
+    return pl.Series(strata, dtype=pl.String).gather(codes.view(np.uint32))
 
 
 def _load(stored: _Stored, area: memoryview) -> Array:

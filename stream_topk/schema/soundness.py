@@ -93,14 +93,14 @@ def _check_ranked(batch: Batch) -> None:
     others = (batch.scores, batch.labels, batch.candidates, batch.offsets)
     _need(all(other is None for other in others), "outcomes", "come without scores or labels")
     outcomes = _array(batch.outcomes, "outcomes", _INT32, batch.size, OUTCOME_FIELDS)
-    fields = outcomes.T.astype(np.int64, order="C")
+    fields = np.ascontiguousarray(outcomes.T)
     above, tied, right_tied, size = fields[ABOVE], fields[TIED], fields[RIGHT_TIED], fields[SIZE]
     least = fields.min(axis=1).tolist()
     floors = least.pop(SIZE) >= UNKNOWN and least.pop(ABOVE) >= UNLABELLED and min(least) >= 0
     _need(floors and fields.max() <= FAR_DOWN, "outcomes", "hold a number out of range")
     possible = (fields[BEFORE] <= tied) & (right_tied <= fields[RIGHT])
     possible &= (above < 0) | (right_tied > 0)
-    within = (fields[RIGHT] <= size) & (above + tied + right_tied <= size)
+    within = (fields[RIGHT] <= size) & (tied <= size - right_tied - np.maximum(above, 0))
     possible &= within | ((size == UNKNOWN) & (tied == 0) & (fields[RIGHT] <= 1))
     if not possible.all():
         raise InputError("no scores could give these counts", "outcomes", int(possible.argmin()))

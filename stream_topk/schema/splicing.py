@@ -21,7 +21,7 @@ from stream_topk.schema.batch import (
     Signals,
     as_list,
 )
-from stream_topk.schema.containers import offsets_of
+from stream_topk.schema.containers import is_many, offsets_of
 from stream_topk.schema.values import stratum_text
 
 _BYTES_PER_STRING = 16
@@ -209,7 +209,7 @@ def _entries(offsets: Array, rows: Array) -> tuple[Array, Array]:
 
 
 def _pick(values: Any, positions: Array) -> Any:
-    if not isinstance(values, list | np.ndarray):
+    if not is_many(values):
         return values
     if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
         return values[positions[0] : positions[-1] + 1]

@@ -84,7 +84,9 @@ else:
         _Value = _Scalar | list[_Value] | dict[Any, _Value]
 
 
-class _Plain(Struct, forbid_unknown_fields=True):
+class Plain(Struct, forbid_unknown_fields=True):
+    """The arguments of `update`, and a stream."""
+
     scores: _Value = None
     labels: _Value = None
     candidates: _Value = None
@@ -94,9 +96,18 @@ class _Plain(Struct, forbid_unknown_fields=True):
     ids: _Value = None
     stream: str | None = None
 
+    def batch(self) -> Batch:
+        """Cases; or late labels, when there are ids and nothing to rank."""
+        ranked = self.scores, self.candidates, self.ranks
+        if self.ids is not None and ranked == (None, None, None):
+            return late_batch(self.ids, self.labels)
+        batch = read_batch(*msgspec.structs.astuple(self)[:-1])
+        batch.check_positions()
+        return batch
+
 
 _HEADER_DECODERS = msgspec.msgpack.Decoder(Header), msgspec.json.Decoder(Header)
-_PLAIN_MESSAGEPACK, _PLAIN_JSON = msgspec.msgpack.Decoder(_Plain), msgspec.json.Decoder(_Plain)
+_PLAIN_MESSAGEPACK, _PLAIN_JSON = msgspec.msgpack.Decoder(Plain), msgspec.json.Decoder(Plain)
 UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError, OverflowError, TypeError)
 
 
@@ -126,30 +137,17 @@ def check_stream(name: Any) -> str:
     return name
 
 
-def read_plain(frame: Buffer) -> dict[str, Any]:
-    """The keys of one JSON or MessagePack object: `stream`, and the arguments of `update`."""
+def read_plain(frame: Buffer) -> Plain:
     if len(frame) > MAX_PLAIN_BYTES:
         raise OversizedError(f"longer than {MAX_PLAIN_BYTES:,} bytes; send fewer cases", "message")
     try:
-        plain = _read_json(bytes(frame)) if is_json(frame) else _PLAIN_MESSAGEPACK.decode(frame)
+        return _read_json(bytes(frame)) if is_json(frame) else _PLAIN_MESSAGEPACK.decode(frame)
     except UNDECODABLE as error:
-        keys = ", ".join(_Plain.__struct_fields__)
+        keys = ", ".join(Plain.__struct_fields__)
         raise InputError(
             f"{error!s:.200}; send one JSON or MessagePack object, with keys among {keys}",
             "message",
         ) from None
-    return msgspec.structs.asdict(plain)
-
-
-def plain_batch(
-    ids: Any, labels: Any, scores: Any, candidates: Any, ranks: Any, by: Any, time: Any
-) -> Batch:
-    """Cases; or late labels, when there is nothing but ids and labels."""
-    if ids is not None and all(value is None for value in (scores, candidates, ranks, by)):
-        return late_batch(ids, labels)
-    batch = read_batch(scores, labels, candidates, ranks, by, time, ids)
-    batch.check_positions()
-    return batch
 
 
 def late_batch(ids: Any, labels: Any) -> Batch:
@@ -157,7 +155,7 @@ def late_batch(ids: Any, labels: Any) -> Batch:
     return Batch(len(late.ids), labels=late.labels, ids=late.ids)
 
 
-def _read_json(text: bytes) -> _Plain:
+def _read_json(text: bytes) -> Plain:
     text = text.removeprefix(_BYTE_ORDER_MARK)
     if b"NaN" not in text and b"Infinity" not in text:
         return _PLAIN_JSON.decode(text)

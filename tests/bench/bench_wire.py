@@ -66,17 +66,21 @@ def process(*arguments):
 @contextmanager
 def peer(kind):
     """The peer's socket, and a call that returns its hits once it has seen all that was sent."""
-    with process("-m", "tests.bench.wire_peers", kind) as child, zmq.Context() as context:
-        with context.socket(zmq.PUSH) as push, context.socket(zmq.PULL) as pull:
-            push.sndhwm = 8 if kind == "bare" else 1000
-            for socket, port in zip((push, pull), child.stdout.readline().split(), strict=True):
-                socket.connect(f"tcp://127.0.0.1:{int(port)}")
+    with (
+        process("-m", "tests.bench.wire_peers", kind) as child,
+        zmq.Context() as context,
+        context.socket(zmq.PUSH) as push,
+        context.socket(zmq.PULL) as pull,
+    ):
+        push.sndhwm = 8 if kind == "bare" else 1000
+        for socket, port in zip((push, pull), child.stdout.readline().split(), strict=True):
+            socket.connect(f"tcp://127.0.0.1:{int(port)}")
 
-            def finish():
-                push.send(b"")
-                return pull.recv_json()
+        def finish():
+            push.send(b"")
+            return pull.recv_json()
 
-            yield push, finish
+        yield push, finish
 
 
 def alternate(sends, *contenders):
@@ -107,15 +111,17 @@ def sending(producer, work):
 
 def race_consumer(daemon, cases, classes, sends):
     work, stream, hits = batches(cases, classes) * (sends // 4), f"{cases}x{classes}", []
-    with Producer(daemon.address, stream=stream, timeout=PATIENCE) as producer:
-        with peer("numpy") as (push, finish):
+    with (
+        Producer(daemon.address, stream=stream, timeout=PATIENCE) as producer,
+        peer("numpy") as (push, finish),
+    ):
 
-            def theirs():
-                for scores, labels, strata in work:
-                    push.send(msgspec.msgpack.encode((scores.data, labels.data, strata)))
-                hits[:] = finish()
+        def theirs():
+            for scores, labels, strata in work:
+                push.send(msgspec.msgpack.encode((scores.data, labels.data, strata)))
+            hits[:] = finish()
 
-            times = alternate(len(work), sending(producer, work), theirs)
+        times = alternate(len(work), sending(producer, work), theirs)
     assert_hits(daemon, stream, (ROUNDS + 1) * len(work) * cases, hits)
     return times
 
@@ -138,15 +144,17 @@ def throughput(daemon):
 def race_bare(daemon, cases, classes):
     work = batches(cases, classes) * (2**28 // (4 * cases * classes))
     stream = f"whole {cases}x{classes}"
-    with Producer(daemon.address, stream=stream, reduce=False, timeout=PATIENCE) as producer:
-        with peer("bare") as (push, finish):
+    with (
+        Producer(daemon.address, stream=stream, reduce=False, timeout=PATIENCE) as producer,
+        peer("bare") as (push, finish),
+    ):
 
-            def theirs():
-                for scores, _, _ in work:
-                    push.send(scores)
-                finish()
+        def theirs():
+            for scores, _, _ in work:
+                push.send(scores)
+            finish()
 
-            times = alternate(len(work), sending(producer, work), theirs)
+        times = alternate(len(work), sending(producer, work), theirs)
     daemon.wait_for_cases((ROUNDS + 1) * len(work) * cases, stream=stream)
     return times
 
@@ -219,30 +227,34 @@ def spin(seconds=2e-4):
 
 
 def under_load(strata):
-    with tempfile.TemporaryDirectory() as folder, Daemon(folder) as daemon:
-        with process("-c", LOAD, daemon.address, str(strata)), Producer(daemon.address) as marker:
-            while daemon.json("/api/v1/health")["counters"]["cases"] < 2_000_000:
-                time.sleep(0.1)
-            paths = ["/healthz", "/api/v1/snapshot?by=all", "/api/v1/snapshot"]
-            for path in paths:
-                samples = timed(lambda at=path: daemon.get(at), 30, lambda: time.sleep(0.05))
-                percentiles(f"`GET {path}`, {strata:,} strata, full load", samples, 0.1)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Daemon(folder) as daemon,
+        process("-c", LOAD, daemon.address, str(strata)),
+        Producer(daemon.address) as marker,
+    ):
+        while daemon.json("/api/v1/health")["counters"]["cases"] < 2_000_000:
+            time.sleep(0.1)
+        paths = ["/healthz", "/api/v1/snapshot?by=all", "/api/v1/snapshot"]
+        for path in paths:
+            samples = timed(lambda at=path: daemon.get(at), 30, lambda: time.sleep(0.05))
+            percentiles(f"`GET {path}`, {strata:,} strata, full load", samples, 0.1)
 
-            file, sent = daemon.data / "snapshot.parquet", 0
+        file, sent = daemon.data / "snapshot.parquet", 0
 
-            def visible():
-                nonlocal sent
-                marker.send(ranks=[np.inf])
-                sent, read = sent + 1, None
-                while True:
-                    time.sleep(0.01)
-                    if (changed := file.stat().st_mtime_ns) != read:
-                        read = changed
-                        if overall(daemon.snapshot())["absent"][0] == sent:
-                            return
+        def visible():
+            nonlocal sent
+            marker.send(ranks=[np.inf])
+            sent, read = sent + 1, None
+            while True:
+                time.sleep(0.01)
+                if (changed := file.stat().st_mtime_ns) != read:
+                    read = changed
+                    if overall(daemon.snapshot())["absent"][0] == sent:
+                        return
 
-            samples = timed(visible, 12, lambda: time.sleep(rng.uniform(0, 0.3)))
-            percentiles(f"`send` to `snapshot.parquet`, {strata:,} strata, full load", samples, 1)
+        samples = timed(visible, 12, lambda: time.sleep(rng.uniform(0, 0.3)))
+        percentiles(f"`send` to `snapshot.parquet`, {strata:,} strata, full load", samples, 1)
 
 
 def latency(daemon):
@@ -266,9 +278,12 @@ def latency(daemon):
 def idle(_):
     table("An idle daemon", "Strata", "Share of a core", "Memory", "Target")
     for strata in (100, 10_000):
-        with tempfile.TemporaryDirectory() as folder, Daemon(folder) as daemon:
-            with Producer(daemon.address) as producer:
-                producer.send(ranks=np.ones(strata), by={"user": list(map(str, range(strata)))})
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Daemon(folder) as daemon,
+            Producer(daemon.address) as producer,
+        ):
+            producer.send(ranks=np.ones(strata), by={"user": list(map(str, range(strata)))})
             daemon.wait_for_cases(strata)
             time.sleep(2)
             running = psutil.Process(daemon.process.pid)
