@@ -121,6 +121,8 @@ class Engine:
                 "commit_seconds": self.commit_seconds,
                 "producers": len(self.intake.sequences),
                 "streams": len(self.monitor.evaluators),
+                "shards": len(self.shards),
+                "shards_down": sum(each["status"] in ("stale", "missing") for each in self.shards),
             },
         }
 

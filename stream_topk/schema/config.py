@@ -46,6 +46,8 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
     max_streams: int = 100
     max_refused: int = 100
     """Refused batches kept for inspection."""
+    metrics_strata: int = 50
+    """Strata of each `by` name that /metrics exports: the first to be seen."""
 
     keys: Path | None = None
     """A folder from `stream-topk keygen`. With it, sockets need a listed key and HTTP the token."""
