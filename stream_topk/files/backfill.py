@@ -21,7 +21,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stream_topk.files.chunk import Chunk
-from stream_topk.files.formats.columnar import Columnar
+from stream_topk.files.formats.columnar import Scanned
 from stream_topk.files.formats.table import reading
 from stream_topk.files.inputs import Input
 from stream_topk.files.source import Progress, Source
@@ -73,7 +73,9 @@ def backfill(
         nonlocal done
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             name, share = running.pop(future)
-            total.merge(_result(future, name))
+            with _blaming(name):
+                counts = future.result()
+            total.merge(counts)
             done += share
             if progress and share:
                 progress(done)
@@ -81,7 +83,8 @@ def backfill(
     with _unforked(executor) as pool:
         try:
             for work, name, share in _tasks(source, workers, progress):
-                running[pool.submit(count, work)] = name, share
+                with _blaming(name):
+                    running[pool.submit(count, work)] = name, share
                 # Tasks that carry their cases wait in memory; those that name a file cost nothing.
                 while len(running) >= (10_000 if share else 4 * workers):
                     merge_finished()
@@ -125,7 +128,7 @@ def _tasks(
 ) -> Iterator[tuple[Input | list[Chunk], str, float]]:
     """Each task's work, the name of its file, and its share of the whole where that is known."""
     tables = [each.table for each in source.inputs]
-    splits = [table for table in tables if isinstance(table, Columnar)]
+    splits = [table for table in tables if isinstance(table, Scanned)]
     temporary = any(table.file.path.startswith(str(source.scratch)) for table in tables)
     if not source.independent or temporary or (not splits and len(tables) < workers):
         for chunk in source.chunks(progress):
@@ -138,14 +141,15 @@ def _tasks(
             rows += table.rows
     step = min(max(rows // (workers * TASKS_PER_WORKER), FEWEST_ROWS), MOST_ROWS)
     for each in source.inputs:
-        parts = list(each.table.split(step)) if isinstance(each.table, Columnar) else [each.table]
+        parts = list(each.table.split(step)) if isinstance(each.table, Scanned) else [each.table]
         for part in parts:
             yield replace(each, table=part), each.name, 1 / len(parts) / len(tables)
 
 
-def _result(future: Future[Evaluator], name: str) -> Evaluator:
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
     try:
-        return future.result()
+        yield
     except InputError:
         raise
     except Exception as error:

@@ -1,7 +1,8 @@
 """An opened file, and its blocks under standard column names, whatever its format and layout."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import polars as pl
@@ -35,6 +36,14 @@ class Input:
         return self.table.file.name
 
     def frames(self) -> Iterator[pl.DataFrame]:
+        """Standard frames. Each is read while the caller works on the one before."""
+        with closing(self._frames()) as frames, ThreadPoolExecutor(1) as ahead:
+            coming = ahead.submit(next, frames, None)
+            while (frame := coming.result()) is not None:
+                coming = ahead.submit(next, frames, None)
+                yield frame
+
+    def _frames(self) -> Generator[pl.DataFrame]:
         folders = partition_values(self.table.file)
         constants = {
             STRATUM + name: pl.lit(folders[name], pl.String)
@@ -56,9 +65,10 @@ class Input:
         except InputError as error:
             argument = error.argument or ""
             column = self.plan.single.get(_ROLE_OF_ARGUMENT.get(argument, argument), argument)
+            named = column in self.table.columns and not self.table.own_names
             place = [
                 error.row is not None and f"row {rows[error.row]}",
-                column and not self.table.own_names and f"column {column}",
+                f"column {column}" if named else argument,
             ]
             where = ", ".join(part for part in place if part)
             raise InputError(f"{where}: {error.problem}".removeprefix(": "), self.name) from None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import chain
 
 import polars as pl
 
@@ -173,6 +174,8 @@ def _holds(table: Table, column: str, role: str) -> Cell:
     if not cells.is_text(dtype):
         return Cell.ONE
     sample = _sample(table, column)
+    if sample.is_empty():
+        return Cell.LIST
     if sample.str.contains(_MAP).any() and (role == "scores" or sample.str.contains(",").any()):
         return Cell.MAP
     if role == "candidates":
@@ -242,4 +245,7 @@ def _are_grades(table: Table, column: str) -> bool:
 
 
 def _sample(table: Table, column: str) -> pl.Series:
-    return table.head([column])[column].cast(pl.String).drop_nulls()
+    """Some of a column's first values, as text."""
+    blocks = chain([table.head([column])], table.blocks([column]))
+    values = (block[column].cast(pl.String).drop_nulls() for block in blocks)
+    return next((each for each in values if len(each)), pl.Series(dtype=pl.String))

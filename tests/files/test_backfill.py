@@ -86,8 +86,11 @@ def test_faults_fail_the_run_by_name(one_file):
         for name, message in [("bad", "row 433, column scores"), ("corrupt", "cannot be read")]:
             with pytest.raises(InputError, match=f"{name}.parquet: {message}"):
                 evaluate([one_file, one_file.with_name(f"{name}.parquet")], executor=pool)
-        with pytest.raises(ChildProcessError, match=r"cases\.parquet: a worker failed"):
-            evaluate(one_file, executor=pool, match=lambda _: 1 / 0)
+    with (
+        ThreadPoolExecutor(1, initializer=lambda: 1 / 0) as broken,
+        pytest.raises(ChildProcessError, match=r"cases\.parquet: a worker failed"),
+    ):
+        evaluate(one_file, executor=broken)
 
 
 def test_a_forking_pool_does_not_hang(one_file):

@@ -1,25 +1,40 @@
 """Parquet and Arrow IPC, local or in an object store."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
-from typing import Literal, Self
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import polars as pl
+import pyarrow as pa
+from pyarrow import parquet
 
 from stream_topk.files.formats.table import BLOCK_ROWS, File, Table, numbered
 
+SPAN_BYTES = 40 << 20
+"""Row groups are decoded together up to this size, and in pieces beyond it."""
 _HEAD_ROWS = 1000
+_VALUE_BYTES = {"BYTE_ARRAY": 16, "INT64": 8, "DOUBLE": 8}
 
 
-class Columnar(Table):
-    """Any range of its rows can be read alone, touching only the row groups that hold them."""
+class RowGroup(NamedTuple):
+    number: int
+    start: int
+    stop: int
+    decoded_bytes: int
+
+
+class Scanned(Table):
+    """What Polars scans. Any range of its rows can be read alone."""
 
     start = 0
 
-    def __init__(self, file: File, kind: Literal["parquet", "ipc"]) -> None:
+    def __init__(self, file: File, ipc: bool = False) -> None:
         super().__init__(file)
-        self.kind = kind
+        self.ipc = ipc
         self.schema = self._scan().collect_schema()
         self.columns = self.schema.names()
 
@@ -30,38 +45,122 @@ class Columnar(Table):
     def split(self, rows: int) -> Iterator[Self]:
         """Tables of about this many rows each, which together are this one."""
         parts = max(1, round(self.rows / rows))
-        for index in range(parts):
+        cuts = [self._cut_near(self.rows * part // parts, rows // 2) for part in range(1, parts)]
+        for start, stop in pairwise(sorted({0, *cuts, self.rows})):
             part = copy(self)
-            part.start = self.rows * index // parts
-            part.rows = self.rows * (index + 1) // parts - part.start
+            part.start, part.rows = start, stop - start
             yield part
 
     def head(self, columns: Sequence[str]) -> pl.DataFrame:
         return self._scan().select(columns).head(_HEAD_ROWS).collect()
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        wanted = self._scan().select(columns).slice(self.start, self.rows)
         read = 0
-        for batch in wanted.collect_batches():
-            for block in batch.iter_slices(BLOCK_ROWS):
+        for frame in self._frames(columns):
+            for block in frame.iter_slices(BLOCK_ROWS):
                 first, read = self.start + read + 1, read + block.height
                 self.done = read / self.rows
                 yield numbered(block, first)
 
+    def _frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        return self._scan().select(columns).slice(self.start, self.rows).collect_batches()
+
+    def _cut_near(self, row: int, reach: int) -> int:
+        return row
+
     def _scan(self) -> pl.LazyFrame:
-        scan = pl.scan_parquet if self.kind == "parquet" else pl.scan_ipc
+        scan = pl.scan_ipc if self.ipc else pl.scan_parquet
         return scan(self.file.path, glob=False, hive_partitioning=False)
 
 
-class InMemory(Table):
-    """A format that its library reads only whole."""
+class Parquet(Scanned):
+    """A local file, read by row group.
 
-    def __init__(self, file: File, frame: pl.DataFrame) -> None:
+    Polars is the faster decoder, but holds several whole row groups, of whatever size, at once.
+    """
+
+    def __init__(self, file: File) -> None:
         super().__init__(file)
-        self.frame = frame
-        self.columns = frame.columns
+        footer, self.rows = parquet.read_metadata(file.path), 0
+        self.groups = []
+        for number in range(footer.num_row_groups):
+            group = footer.row_group(number)
+            leaves = map(group.column, range(group.num_columns))
+            values = sum(
+                leaf.num_values * _VALUE_BYTES.get(leaf.physical_type, 4) for leaf in leaves
+            )
+            start, self.rows = self.rows, self.rows + group.num_rows
+            self.groups.append(RowGroup(number, start, self.rows, values + group.total_byte_size))
+
+    def split(self, rows: int) -> Iterator[Self]:
+        for part in super().split(rows):
+            first = bisect_left(self.groups, part.start + 1, key=lambda group: group.stop)
+            last = bisect_left(self.groups, part.start + part.rows, key=lambda group: group.stop)
+            part.groups = self.groups[first : last + 1]
+            yield part
+
+    def head(self, columns: Sequence[str]) -> pl.DataFrame:
+        first = next(self._batches(columns, None, _HEAD_ROWS), None)
+        return self.schema.to_frame()[list(columns)] if first is None else first
+
+    def _frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        for span in self._spans():
+            start, stop = max(span.start, self.start), min(span.stop, self.start + self.rows)
+            if span.decoded_bytes <= SPAN_BYTES:
+                yield self._scan().select(columns).slice(start, stop - start).collect()
+                continue
+            row = span.start
+            rows = max(1, (span.stop - row) * (SPAN_BYTES // 2) // span.decoded_bytes)
+            for batch in self._batches(columns, [span.number], rows):
+                yield batch.head(stop - row).slice(max(0, start - row))
+                if (row := row + batch.height) >= stop:
+                    break
+
+    def _spans(self) -> list[RowGroup]:
+        spans = self.groups[:1]
+        for group in self.groups[1:]:
+            if (size := spans[-1].decoded_bytes + group.decoded_bytes) <= SPAN_BYTES:
+                spans[-1] = spans[-1]._replace(stop=group.stop, decoded_bytes=size)
+            else:
+                spans.append(group)
+        return spans
+
+    def _batches(
+        self, columns: Sequence[str], groups: list[int] | None, rows: int
+    ) -> Iterator[pl.DataFrame]:
+        options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
+        with parquet.ParquetFile(self.file.path, **options) as reader:
+            yield from map(pl.DataFrame, reader.iter_batches(rows, groups, list(columns)))
+
+    def _cut_near(self, row: int, reach: int) -> int:
+        group = self.groups[bisect_left(self.groups, row, key=lambda group: group.stop)]
+        edge = min(group.start, group.stop, key=lambda edge: abs(edge - row))
+        return edge if abs(edge - row) <= reach else row
+
+
+class Ipc(Table):
+    """A local Arrow file or stream, read by record batch."""
+
+    def __init__(self, file: File, stream: bool) -> None:
+        super().__init__(file)
+        self.stream = stream
+        with self._open() as (reader, _):
+            self.schema = pl.DataFrame(reader.schema.empty_table()).schema
+        self.columns = self.schema.names()
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        for start in range(0, self.frame.height, BLOCK_ROWS):
-            self.done = min(1, (start + BLOCK_ROWS) / self.frame.height)
-            yield numbered(self.frame[list(columns)].slice(start, BLOCK_ROWS), start + 1)
+        row = 1
+        with self._open() as (reader, stored):
+            count = 0 if self.stream else reader.num_record_batches
+            batches = reader if self.stream else map(reader.get_batch, range(count))
+            for number, batch in enumerate(batches, 1):
+                self.done = number / count if count else stored.tell() / stored.size()
+                (wanted := batch.select(list(columns))).validate(full=True)
+                for block in pl.DataFrame(wanted).iter_slices(BLOCK_ROWS):
+                    yield numbered(block, row)
+                    row += block.height
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[Any, Any]]:
+        with pa.OSFile(self.file.path) as stored:
+            yield (pa.ipc.open_stream if self.stream else pa.ipc.open_file)(stored), stored

@@ -12,7 +12,7 @@ import polars as pl
 from stream_topk.files.columns import has_label_and_strata
 from stream_topk.files.formats import lines as plain
 from stream_topk.files.formats.arrays import Npy, Npz
-from stream_topk.files.formats.columnar import Columnar, InMemory
+from stream_topk.files.formats.columnar import Ipc, Parquet, Scanned
 from stream_topk.files.formats.delimited import Delimited, Workbook
 from stream_topk.files.formats.hdf5 import open_hdf5
 from stream_topk.files.formats.json_records import JsonRecords
@@ -60,11 +60,9 @@ def open_table(file: File, layout: Layout, scratch: Path, labels: bool = False) 
 def _binary(file: File, signature: bytes, layout: Layout, labels: bool) -> Table:
     match signature:
         case b"PAR1":
-            return Columnar(file, "parquet")
-        case b"ARROW1":
-            return Columnar(file, "ipc")
-        case b"\xff\xff\xff\xff":
-            return InMemory(file, pl.read_ipc_stream(Path(file.path).read_bytes()))
+            return Parquet(file)
+        case b"ARROW1" | b"\xff\xff\xff\xff":
+            return Ipc(file, stream=signature != b"ARROW1")
         case b"\x93NUMPY":
             return Npy(file, layout, labels)
         case b"\x89HDF":
@@ -110,4 +108,4 @@ def _remote(file: File, layout: Layout, scratch: Path, labels: bool) -> Table:
             lines = pl.scan_lines(file.path, glob=False)
             lines.sink_csv(copy.name, include_header=False, quote_style="never")
         return open_table(File(file.name, copy.name), layout, scratch, labels)
-    return Columnar(file, "ipc" if suffix in IPC_SUFFIXES else "parquet")
+    return Scanned(file, ipc=suffix in IPC_SUFFIXES)

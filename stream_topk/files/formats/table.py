@@ -11,6 +11,7 @@ from zipfile import BadZipFile
 
 import polars as pl
 from fastexcel import FastExcelError
+from pyarrow import ArrowException
 
 from stream_topk.schema.errors import InputError
 
@@ -22,6 +23,7 @@ BLOCK_ROWS = 100_000
 _DAMAGE = (
     pl.exceptions.PolarsError,
     pl.exceptions.PanicException,
+    ArrowException,
     BadZipFile,
     EOFError,
     FastExcelError,
