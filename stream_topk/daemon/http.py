@@ -8,7 +8,7 @@ import msgspec
 import polars as pl
 from aiohttp import web
 
-from stream_topk.daemon import alert_routes, export, view_routes
+from stream_topk.daemon import alert_routes, export, metrics_routes, view_routes
 from stream_topk.daemon.access import Keys, check_exposure, guard, is_loopback
 from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.sockets import is_port
@@ -33,6 +33,7 @@ async def serving(engine: Engine, keys: Keys | None) -> AsyncIterator[None]:
     app.add_routes(view_routes.routes(engine))
     app.add_routes(alert_routes.routes(engine))
     app.add_routes(export.routes(engine))
+    app.add_routes(metrics_routes.routes(engine))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_PARTING_SECONDS)
     await runner.setup()
     try:
