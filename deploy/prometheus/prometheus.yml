@@ -1,0 +1,13 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - rules.yml
+
+scrape_configs:
+  - job_name: stream-topk
+    authorization:
+      credentials_file: /token/token
+    static_configs:
+      - targets: ["stream-topk:8750"]

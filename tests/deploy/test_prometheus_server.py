@@ -1,0 +1,164 @@
+"""A real Prometheus, with the shipped config and rules, scrapes a real daemon and an aggregator."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from string import Template
+from urllib.parse import urlencode
+
+import numpy as np
+import yaml
+
+from stream_topk import Producer
+from stream_topk.cli.keygen import keygen
+from tests.daemons import PATIENCE, Daemon, fetch, wait_until
+from tests.tools import program
+from tests.views.exposition import AWKWARD_NAMES
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+RULES = DEPLOY / "prometheus" / "rules.yml"
+
+
+def promtool(*arguments, given=None):
+    command = [program("promtool"), *arguments]
+    done = subprocess.run(command, input=given, capture_output=True, check=False)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
+
+
+class Prometheus:
+    """The shipped config with our targets and token, scraping faster."""
+
+    def __init__(self, folder, token_file, targets):
+        config = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())
+        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        (job,) = config["scrape_configs"]
+        job["authorization"]["credentials_file"] = str(token_file)
+        job["static_configs"][0]["targets"] = targets
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+        shutil.copy(RULES, folder)
+        self._log = folder / "prometheus.log"
+        flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]
+        command = [program("prometheus"), *flags, "--web.listen-address=127.0.0.1:0"]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(command, cwd=folder, stderr=log)
+
+    def ask(self, path, **query):
+        log = wait_until(self._log_once_ready)
+        address = re.search(r'"Listening on".* address=(\S+)', log)[1]
+        status, body = fetch(f"http://{address}/api/v1/{path}?{urlencode(query)}")
+        assert status == 200, (query, body)
+        return json.loads(body)["data"]
+
+    def query(self, expression):
+        """The series of an expression that are numbers. 0/0 is no data to a reader."""
+        found = self.ask("query", query=expression)["result"]
+        series = [(each["metric"], float(each["value"][1])) for each in found]
+        return [(labels, value) for labels, value in series if np.isfinite(value)]
+
+    def _log_once_ready(self):
+        log = self._log.read_text()
+        assert self.process.poll() is None, log
+        return log if "ready to receive web requests" in log else None
+
+
+def traffic(random, when, failing):
+    labs = random.choice(["basel", "osaka"], 1000)
+    scores, labels = random.standard_normal((1000, 10)), random.integers(10, size=1000)
+    scores[np.arange(1000), labels] += np.where(failing & (labs == "osaka"), 0, 3)
+    return {"scores": scores, "labels": labels, "by": {"lab": labs}, "time": when}
+
+
+def test_the_rules_pass_their_tests():
+    tests = Path(__file__).with_name("rules_test.yml")
+    promtool("test", "rules", tests)
+    shipped = set(re.findall(r"- alert: (\w+)", RULES.read_text()))
+    assert shipped == set(re.findall(r"alertname: (\w+)", tests.read_text()))
+
+
+def test_prometheus_scrapes_and_the_board_and_the_rules_have_data(tmp_path):
+    program("prometheus")
+    keygen(keys := tmp_path / "keys")
+    token, random = (keys / "token").read_text().strip(), np.random.default_rng(0)
+    with ExitStack() as stack:
+        daemon = stack.enter_context(Daemon(tmp_path, DEPLOY / "stream-topk.toml", "--keys", keys))
+        silent = stack.enter_context(socket.socket())
+        silent.bind(("127.0.0.1", 0))
+        lost = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        flags = [DEPLOY / "sharded" / "aggregator.toml", "--shard", daemon.url, "--shard", lost]
+        environment = os.environ | {"STREAM_TOPK_TOKEN": token}
+        aggregator = stack.enter_context(Daemon(tmp_path / "sum", *flags, env=environment))
+        targets = [daemon.bound["http"], aggregator.bound["http"]]
+        server = Prometheus(tmp_path, keys / "token", targets)
+        stack.callback(server.process.wait)
+        stack.callback(server.process.kill)
+        producer = stack.enter_context(
+            Producer(daemon.address, key=keys / "producer.key_secret", timeout=PATIENCE)
+        )
+
+        for minute in range(40):
+            producer.send(**traffic(random, time.time() - 60 * (40 - minute), minute >= 30))
+        names = [*AWKWARD_NAMES, "nul\0byte"]
+        producer.send(ranks=[1] * len(names), by={"odd": names})
+        producer.flush()
+        wait_until(lambda: server.query('stream_topk_labelled_cases_total{by="odd"}'))
+        producer.send(**traffic(random, None, True))
+        producer.flush()
+        snapshot = daemon.wait_for_cases(41_000 + len(names))
+
+        assert fetch(f"{daemon.url}/metrics")[0] == 401
+        for each in (daemon, aggregator):
+            promtool(
+                "check", "metrics", given=each.get("/metrics", Authorization=f"Bearer {token}")
+            )
+        for target in targets:
+            check_counts(server, target, snapshot.filter(window="all"))
+        check_board(server, targets[0])
+        check_rules(server)
+        shards = {labels["shard"]: up for labels, up in server.query("stream_topk_shard_up")}
+        assert shards == {daemon.url: 1, lost: 0}
+
+
+def check_counts(server, target, snapshot):
+    expected = {(row["stratum"], row["k"]): row["hits"] for row in snapshot.iter_rows(named=True)}
+
+    def scraped():
+        series = server.query(f'stream_topk_hits_total{{instance="{target}"}}')
+        return {(labels["stratum"], int(labels["k"])): hits for labels, hits in series}
+
+    wait_until(lambda: scraped() == expected, describe=lambda: f"{scraped()}\n{expected}")
+
+
+def check_board(server, target):
+    """Fill in the variables as Grafana does: the saved choice, or else the first value."""
+    board = json.loads((DEPLOY / "grafana" / "board.json").read_text())
+    chosen = {"__rate_interval": "10m", "instance": target}
+    for variable in board["templating"]["list"][1:]:
+        selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        match = {"match[]": Template(selector).substitute(chosen)}
+        values = server.ask(f"label/{label}/values", **match)
+        saved = variable.get("current", {}).get("value", values[0])
+        assert chosen.setdefault(variable["name"], saved) in values
+
+    sources = [each for panel in board["panels"] for each in panel["targets"]]
+    empty = {Template(s["expr"]).substitute(chosen) for s in sources + board["annotations"]["list"]}
+    assert len(empty) > 20
+
+    def all_answered():
+        empty.difference_update([each for each in empty if server.query(each)])
+        return not empty
+
+    wait_until(all_answered, describe=lambda: "\n".join(empty))
+
+
+def check_rules(server):
+    for name in set(re.findall(r"stream_topk_\w+", RULES.read_text())):
+        assert server.query(name), f"the rules name {name}, which no daemon exports"
+    page = 'ALERTS{alertname="ModelFailing", alertstate="firing", kind="accuracy", severity="page"}'
+    wait_until(lambda: server.query(page))
+    wait_until(lambda: server.query('ALERTS{alertname="StreamTopkShardDown"}'))
