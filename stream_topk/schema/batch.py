@@ -108,6 +108,9 @@ class Batch(msgspec.Struct, gc=False):
         if self.scores is None or self.candidates is not None or self.labels is None:
             return
         positions, columns = np.asarray(self.labels.values), self.scores.shape[-1]
+        # Seen as unsigned, a negative position is a huge one, so one pass settles the usual case.
+        if not len(positions) or positions.view(np.uint64).max() < columns:
+            return
         outside = ((positions < 0) | (positions >= columns)) & (positions != NO_LABEL)
         if outside.any():
             index = int(outside.argmax())
