@@ -6,17 +6,23 @@ with Daemon(tmp_path, "--k", "1,5") as daemon:
     rows = daemon.wait_for_cases(len(labels))
 """
 
+import asyncio
 import json
 import re
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.error
 import urllib.request
+from concurrent.futures import Future
 from pathlib import Path
 
 import polars as pl
+
+import stream_topk
 
 PATIENCE = 180  # the first batch may wait for the compiler, on a busy machine
 ANY_PORT = "tcp://127.0.0.1:0"
@@ -132,9 +138,12 @@ class Daemon:
 
         return self._wait(reached)
 
+    def _check_running(self):
+        assert self.process.poll() is None, f"exit code {self.process.returncode}\n{self.log}"
+
     def _wait(self, condition):
         def while_running():
-            assert self.process.poll() is None, f"exit code {self.process.returncode}\n{self.log}"
+            self._check_running()
             return condition()
 
         return wait_until(while_running, describe=lambda: self.log)
@@ -148,3 +157,55 @@ class Daemon:
 
     def __exit__(self, *_):
         self.kill()
+
+
+class Embedded(Daemon):
+    """The same daemon on a thread of this process, which saves starting an interpreter."""
+
+    def __init__(self, folder, clock=time.time, **settings):
+        super().__init__(folder, pull=True)
+        self.clock, self.settings = clock, settings
+
+    log = ""
+
+    def start(self):
+        config = stream_topk.Config(**{"data": self.data, **self.bound, **self.settings})
+        started, self.ended = Future(), Future()
+
+        async def run():
+            self.loop, self.task = asyncio.get_running_loop(), asyncio.current_task()
+            try:
+                await stream_topk.serve(config, clock=self.clock, started=started.set_result)
+            except asyncio.CancelledError:
+                self.ended.set_result(None)
+            except Exception as error:
+                self.ended.set_exception(error)
+
+        threading.Thread(target=asyncio.run, args=[run()], daemon=True).start()
+        self._wait(started.done)
+        self.engine = started.result()
+        self.bound = {name: self.engine.addresses[name] for name in self.bound}
+        return self
+
+    def stop(self):
+        if not self.ended.done():
+            self.loop.call_soon_threadsafe(self.task.cancel)
+            self.ended.result(PATIENCE)
+
+    kill = stop
+
+    def counters(self):
+        return self.engine.health()["counters"]
+
+    def __enter__(self):
+        return self.start()
+
+    def _check_running(self):
+        assert not self.ended.done(), self.ended.result()
+
+
+def unused_address():
+    """A loopback address where nothing listens yet."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"

@@ -37,7 +37,7 @@ _WAIT_MILLISECONDS = 5
 _producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
 
 
-class RefusedError(DeliveryError, InputError):
+class RefusedError(InputError, DeliveryError):
     """The daemon refused a batch, for the reason given. All other batches were counted."""
 
 

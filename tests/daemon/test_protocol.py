@@ -1,0 +1,103 @@
+"""The acknowledged protocol, spoken in JSON as docs/protocol.md describes it."""
+
+import json
+import re
+from pathlib import Path
+
+import zmq
+
+from stream_topk.schema.batch import as_list
+from stream_topk.schema.packed import pack, unpack
+from tests.daemons import Embedded, overall
+
+ROOT = Path(__file__).parents[2]
+
+
+class Speaker:
+    def __init__(self, socket, name):
+        self.socket, self.name = socket, name
+
+    def ask(self, seq, body=None, until=lambda reply: True, **fields):
+        header = json.dumps({"v": 1, "producer": self.name, "seq": seq} | fields).encode()
+        body = json.dumps(body).encode() if isinstance(body, dict) else body
+        self.socket.send_multipart([header] if body is None else [header, body])
+        while not until(reply := json.loads(self.socket.recv())):
+            pass
+        return reply
+
+    def deliver(self, seq, body, **fields):
+        return self.ask(seq, body, lambda reply: reply["acked"] >= seq, **fields)
+
+
+def test_only_the_next_number_counts_and_that_survives_a_restart(tmp_path, connect):
+    with Embedded(tmp_path) as daemon:
+        speaker = Speaker(connect(zmq.DEALER, daemon.address), "a")
+        assert speaker.deliver(1, {"ranks": [1]})["terms"]["depth"] == 20
+        gap = speaker.ask(3, {"ranks": [1, 1, 1]}, round=7)
+        assert (gap["resend"], gap["next"], gap["round"]) == (True, 2, 7)
+        refusals = speaker.deliver(2, {"ranks": [1, 0]})["refused"]
+        assert [(each["seq"], "row 1" in each["reason"]) for each in refusals] == [(2, True)]
+        assert "version 1" in speaker.ask(3, {"ranks": [1]}, v=2)["error"]
+        daemon.restart()
+        speaker = Speaker(connect(zmq.DEALER, daemon.address), "a")
+        again = speaker.ask(1, {"ranks": [1]})
+        assert (again["acked"], again["refused"]) == (2, refusals)
+        assert speaker.deliver(3, {"ranks": [2, 2]}, first=3, dropped=5)["refused"] == []
+        # A producer unknown to this store goes on from its oldest unacknowledged message.
+        Speaker(connect(zmq.DEALER, daemon.address), "b").deliver(90, {"ranks": [9]}, first=90)
+        assert overall(daemon.wait_for_cases(4))["hits"].to_list() == [1, 3, 3]
+        counters = daemon.counters()
+    wanted = {
+        "repeated_messages": 1,
+        "resend_requests": 1,
+        "refused_batches": 2,
+        "dropped_cases": 5,
+    }
+    assert wanted.items() <= counters.items()
+
+
+def test_at_the_cap_only_a_producer_that_saw_its_acknowledgements_is_forgotten(tmp_path, connect):
+    with Embedded(tmp_path, max_producers=1) as daemon:
+        old, new = (Speaker(connect(zmq.DEALER, daemon.address), name) for name in "ab")
+        old.deliver(1, {"ranks": [1]})
+        assert "max_producers" in new.ask(1, {"ranks": [1]})["error"]
+        old.ask(2, first=2)
+        new.deliver(1, {"ranks": [1]})
+        new.ask(2, first=2)
+        old.deliver(2, {"ranks": [1]}, first=2)
+        daemon.wait_for_cases(3)
+        counters = daemon.counters()
+    assert (counters["refused_producers"], counters["forgotten_producers"]) == (1, 2)
+
+
+def test_a_message_that_waited_is_dated_when_it_was_sent(tmp_path, connect):
+    with Embedded(tmp_path) as daemon:
+        Speaker(connect(zmq.DEALER, daemon.address), "a").deliver(1, {"ranks": [1]}, delay=600)
+        snapshot = daemon.wait_for_cases(1)
+    assert [overall(snapshot, window=window)["n"][0] for window in ("5m", "1h")] == [0, 1]
+
+
+def test_the_producer_on_the_protocol_page_works(tmp_path):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.S)[1]
+    with Embedded(tmp_path) as daemon:
+        exec(code.replace("tcp://127.0.0.1:5750", daemon.address), {})
+        assert overall(daemon.wait_for_cases(2))["hits"].to_list() == [1, 2, 2]
+
+
+def test_the_frozen_messages_of_version_1_still_count(tmp_path, connect):
+    header, body = (
+        (ROOT / f"tests/frozen/wire-1.{part}").read_bytes() for part in ("header", "body")
+    )
+    batch, ends = unpack(body)
+    batch.by = {name: as_list(column) for name, column in batch.by.items()}
+    assert pack(batch, ends) == body
+    with Embedded(tmp_path) as daemon:
+        socket = connect(zmq.DEALER, daemon.address)
+        socket.send_multipart([header, body])
+        assert socket.recv() == (ROOT / "tests/frozen/wire-1.reply").read_bytes()
+        Speaker(socket, "labels").deliver(1, {"ids": ["late"], "labels": [38]}, stream="frozen")
+        snapshot = daemon.wait_for_cases(3, stream="frozen").filter(window="all", by="region")
+    assert snapshot.filter(k=3).select("stratum", "n", "hits").rows() == [
+        ("eu", 2, 2),
+        ("us", 1, 0),
+    ]
