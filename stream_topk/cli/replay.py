@@ -111,6 +111,7 @@ def _note_blind_spots(monitor: "Monitor") -> None:
         )
     else:
         _note("Accuracy was not watched: too few labelled cases to learn a baseline from.")
+        return
     if unwatched := len(strata) - strata.count("watching"):
         _note(f"{unwatched:,} of {len(strata):,} strata had too few labelled cases to watch.")
     if unjudged := monitor.unjudged():

@@ -7,18 +7,18 @@ import math
 
 import numpy as np
 
-from stream_topk.metrics.jit import bare_kernel
+from stream_topk.metrics.jit import bare_kernel, inlined
 from stream_topk.schema.batch import BFLOAT16, Array, Batch, Signals
 
 SIGNALS = ("entropy", "top_score", "margin")
 """NaN in all three marks a case with a NaN score; infinity, one with no candidate."""
 BUDGET = 1_000_000
 """Scores read per batch at most (but always one case), and per minute before sampling begins."""
-CASE_COST = 20
+CASE_COST = 40
 """A case's fixed cost, in scores."""
 LEAST_SHARE = 1 / 1000
-NEGLIGIBLE = -16.0
-"""A logit this far below the best adds nothing to the entropy that float32 would keep."""
+TOP = 10
+"""The entropy is that of so many best candidates, which keeps a wide row cheap."""
 
 
 class Sampler:
@@ -61,7 +61,8 @@ def signals(batch: Batch, cases: int | None = None) -> Signals | None:
     if scores.dtype == BFLOAT16:
         scores = (scores.view("<u2").astype(np.uint32) << 16).view(np.float32)
     values = np.empty((len(chosen), len(SIGNALS)), np.float32)
-    _measure(scores.astype(np.float64), starts, values)
+    with np.errstate(over="ignore"):
+        _measure(scores.astype(np.float32, copy=False), starts, values, np.empty(TOP, np.float32))
     return Signals(chosen, values)
 
 
@@ -79,30 +80,39 @@ def _spread(size: int, count: int) -> Array:
 
 
 @bare_kernel
-def _measure(scores: Array, starts: Array, values: Array) -> None:
+def _measure(scores: Array, starts: Array, values: Array, top: Array) -> None:
     for case in range(len(values)):
-        row = scores[starts[case] : starts[case + 1]]
-        best, second, lowest, broken = -np.inf, -np.inf, np.inf, False
-        for score in row:
-            broken |= score != score
-            if score > second:
-                best, second = max(best, score), min(best, score)
-            if -np.inf < score < lowest:
-                lowest = score
-        if broken or not np.isfinite(best):
-            values[case, 0] = values[case, 1] = values[case, 2] = np.nan if broken else np.inf
+        kept = _keep_best(scores[starts[case] : starts[case + 1]], top)
+        best = top[0]
+        if kept <= 0 or best == np.inf:
+            values[case, 0] = values[case, 1] = values[case, 2] = np.nan if kept < 0 else np.inf
             continue
         # Scores from 0 to 1 are taken as probabilities, and others as logits.
-        are_weights = lowest >= 0 and 0 < best <= 1
+        are_weights = top[kept - 1] >= 0 and 0 < best <= 1
         total = weighted = 0.0
-        for score in row:
-            if are_weights and score > 0:
-                total += score / best
-                weighted += score / best * math.log(score / best)
-            elif not are_weights and score - best > NEGLIGIBLE:
-                weight = math.exp(score - best)
+        for place in range(kept):
+            weight = top[place] / best if are_weights else math.exp(top[place] - best)
+            if weight > 0:
                 total += weight
-                weighted += weight * (score - best)
+                weighted += weight * (math.log(weight) if are_weights else top[place] - best)
         values[case, 0] = math.log(total) - weighted / total
         values[case, 1] = best
-        values[case, 2] = best - second if second > -np.inf else 0.0
+        values[case, 2] = best - top[1] if kept > 1 else 0.0
+
+
+@inlined
+def _keep_best(row: Array, top: Array) -> int:
+    """Put the best scores in `top`, best first. Returns how many, or -1 if any score is NaN."""
+    for place in range(TOP):
+        top[place] = -np.inf
+    kept, worst = 0, top[0]
+    for index in range(len(row)):
+        score = row[index]
+        if score <= worst:
+            continue
+        if score != score:
+            return -1
+        for place in range(TOP):
+            top[place], score = max(top[place], score), min(top[place], score)
+        kept, worst = min(kept + 1, TOP), top[TOP - 1]
+    return kept

@@ -62,6 +62,10 @@ class Counter:
         self._columns = np.array([*states, *ranked, MISSES], np.uint32)
         self._total = np.zeros(self.width, np.int64)
 
+    def first_hits(self, outcomes: Array) -> Array:
+        """Whether each case is, more likely than not, a hit at the smallest k."""
+        return hits_at(outcomes, self.k[:1], self.ties)[:, 0] > 0.5
+
     def add(self, counts: Array, cases: Counted, start: int, stop: int) -> int:
         """Returns how many of the cases have a label."""
         labelled, any_tied = _add(

@@ -7,19 +7,21 @@ is complete sooner for being all misses.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import msgspec
 import numpy as np
 
-from stream_topk.monitor.buckets import HITS, INVALID, PENDING, UNLABELLED, Bucket
+from stream_topk.monitor.buckets import HITS, INVALID, PENDING, SECOND, UNLABELLED, Bucket
 from stream_topk.schema.batch import Array
 
 COMPLETE = 0.99
 STRETCH_LABELS = 300
 FEW = 20
 """Hits, and misses, that must have been seen before the labels' delay counts as known."""
-SLACK = 3.0
+SLACK, OVERTAKEN, OVERDUE = 3.0, 30.0, 600.0
+"""Seconds past the labels' usual delay: to judge, to go on without, and to give up on the rest."""
 MAX_COHORTS, MAX_CELLS = 2048, 4_000_000
 _STEPS = 16  # of the delay histogram, per doubling
 _BINS = 32 * _STEPS
@@ -83,15 +85,40 @@ class Stretch:
         return self.n / max(self.n + self.pending, 1e-9)
 
 
+class Spans:
+    """Finds, by a case's time, the bucket in which it is pending."""
+
+    def __init__(self, buckets: Iterable[Bucket]) -> None:
+        waiting = (bucket for bucket in buckets if bucket.counts[0, PENDING])
+        self.buckets = sorted(waiting, key=lambda bucket: bucket.first)
+        self.touched = np.array([bucket.touched for bucket in self.buckets])
+        self._firsts = np.array([bucket.first for bucket in self.buckets], np.int64)
+        lasts = np.array([bucket.last for bucket in self.buckets], np.int64)
+        self._reach = np.maximum.accumulate(lasts)
+        self._furthest = np.searchsorted(self._reach, self._reach)
+
+    def find(self, times: Array) -> Array:
+        """Places in `buckets`; -1 where none spans the time."""
+        if not self.buckets:
+            return np.full(len(times), -1)
+        place = np.searchsorted(self._firsts, times, side="right") - 1
+        return np.where((place >= 0) & (times <= self._reach[place]), self._furthest[place], -1)
+
+
 class Cohorts:
     """In a replay there is no waiting, and any null label may be one that had not come yet."""
 
     def __init__(self, habits: LabelHabits, held: list[Bucket], wait: float, replay: bool) -> None:
         self.habits, self.held, self._wait, self._replay = habits, held, wait, replay
+        self._spans: Spans | None = None
+
+    def spans(self) -> Spans:
+        self._spans = self._spans or Spans(self.held)
+        return self._spans
 
     def hold(self, bucket: Bucket) -> Bucket:
         """Keep a closed bucket, and return the cohort that it became part of."""
-        bucket.confidence = None
+        bucket.confidence = self._spans = None
         if bucket.counts[0, PENDING] and not self._replay:
             # A label finds its cohort by time, so those that overlap must be one.
             for cohort in reversed(self.held[-64:]):
@@ -117,7 +144,7 @@ class Cohorts:
                 grew.append(kept[-1])
             else:
                 kept.append(cohort)
-        self.held = kept
+        self.held, self._spans = kept, None
         return grew
 
     def leading(self) -> Iterator[Stretch]:
@@ -130,38 +157,40 @@ class Cohorts:
             yield self._released(stretch)
 
     def ripe(self, now: float, final: bool = False) -> Iterator[Stretch]:
-        """Release every stretch that may be judged. When `final`, no more labels will come."""
+        """Release what may be judged, in order: only an overdue stretch is overtaken.
+
+        When `final`, no more labels will come.
+        """
         yield from self.leading()
-        horizon, kept = self.habits.horizon(), list[Bucket]()
-        stretch = Stretch()
-        for cohort in self.held:
+        horizon, overdue, start = self.habits.horizon(), list[Bucket](), 0
+        while start < len(self.held):
             size = STRETCH_LABELS / max(self.habits.coverage or 0.3, 0.001)
-            if self._expected(stretch.add(cohort)) < size:
-                if cohort is not self.held[-1]:
-                    continue
-                if kept and not final:
-                    kept += stretch.cohorts
-                    break
-            age = now - (cohort.last / 1e6 if self._replay else cohort.touched)
-            if self._is_ripe(stretch, age, final or age >= horizon):
-                yield self._released(stretch)
-            else:
-                kept += stretch.cohorts
             stretch = Stretch()
-        self.held = kept
+            for cohort in islice(self.held, start, None):
+                if self._expected(stretch.add(cohort)) >= size:
+                    break
+            age = now - (cohort.last / SECOND if self._replay else cohort.touched)
+            if self._is_ripe(stretch, age, horizon, final):
+                yield self._released(stretch)
+            elif final or age >= 2 * horizon + OVERTAKEN:
+                overdue += stretch.cohorts
+            else:
+                break
+            start += len(stretch.cohorts)
+        self.held[:start] = overdue
 
     def _expected(self, stretch: Stretch) -> float:
         return stretch.n + stretch.pending + self._replay * stretch.unlabelled
 
-    def _is_ripe(self, stretch: Stretch, age: float, had_time: bool) -> bool:
+    def _is_ripe(self, stretch: Stretch, age: float, horizon: float, final: bool) -> bool:
         cases, n, usual = self._expected(stretch), stretch.n, self.habits.coverage
         if n >= COMPLETE * cases or age >= (self._wait / 4 if n else self._wait):
             return True
-        if not had_time or not n:
+        if not n or not (final or age >= horizon):
             return False
         if usual is None:
             seen = self.habits.delays.sum(1) + np.array([n - stretch.hits, stretch.hits])
-            return self._replay or bool(seen.min() >= FEW)
+            return self._replay or bool(stretch.hits and seen.min() >= FEW)
         if n >= cases * (usual - 0.01 * usual) - 2 * math.sqrt(cases * usual * (1 - usual)):
             return True
         # Labels are short. Judge them if they look like a fair sample, or if the misses would be
@@ -169,10 +198,12 @@ class Cohorts:
         misses, miss_rate = n - stretch.hits, 1 - self.habits.accuracy
         noise = math.sqrt(miss_rate * (1 - miss_rate) + 1e-4)
         fair = n >= FEW and abs(misses - n * miss_rate) <= 1.5 * noise * math.sqrt(n)
-        return fair or misses > cases * usual * miss_rate + 4 * math.sqrt(cases * usual * miss_rate)
+        usual_misses = cases * usual * miss_rate
+        damning = misses > usual_misses + 4 * math.sqrt(usual_misses + 1)
+        return fair or (damning and (final or age >= 2 * horizon + OVERDUE))
 
     def _released(self, stretch: Stretch) -> Stretch:
-        habits, cases = self.habits, self._expected(stretch)
+        habits, cases, self._spans = self.habits, self._expected(stretch), None
         if stretch.n:
             habits.judged += stretch.n
             weight = min(1.0, stretch.n / min(habits.judged, 5 * STRETCH_LABELS))
@@ -181,16 +212,3 @@ class Cohorts:
             weight = min(1.0, stretch.n / min(habits.judged, 100 * STRETCH_LABELS))
             habits.accuracy += weight * (stretch.hits / stretch.n - habits.accuracy)
         return stretch
-
-
-def covering(buckets: list[Bucket], times: Array) -> Array:
-    """For each time, the index of a bucket that spans it, or -1."""
-    if not buckets:
-        return np.full(len(times), -1)
-    spans = np.array([(bucket.first, bucket.last) for bucket in buckets])
-    order = np.argsort(spans[:, 0], kind="stable")
-    firsts, lasts = spans[order].T
-    reach = np.maximum.accumulate(lasts)
-    furthest = order[np.maximum.accumulate(np.where(lasts == reach, np.arange(len(order)), 0))]
-    place = np.searchsorted(firsts, times, side="right") - 1
-    return np.where((place >= 0) & (times <= reach[place]), furthest[place], -1)

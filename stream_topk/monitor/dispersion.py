@@ -46,6 +46,10 @@ def inflation(cell: Any, n: float) -> float:
 def measure(cell: Any, hits: float, n: float, usual: float, suspect: bool) -> None:
     """Add a bucket. While a change is `suspect`, it must not be taken for wander."""
     for scale in range(len(BLOCKS)):
+        if suspect and scale > 0:
+            cell.block_hits[scale] = cell.block_n[scale] = cell.block_buckets[scale] = 0
+            cell.last_hits[scale] = cell.last_n[scale] = 0
+            continue
         cell.block_hits[scale] += hits
         cell.block_n[scale] += n
         cell.block_buckets[scale] += 1
@@ -56,7 +60,7 @@ def measure(cell: Any, hits: float, n: float, usual: float, suspect: bool) -> No
         cell.last_hits[scale], cell.last_n[scale] = h1, n1
         cell.block_hits[scale] = cell.block_n[scale] = cell.block_buckets[scale] = 0
         pooled = (h0 + h1) / (n0 + n1)
-        if n0 == 0 or not 0 < pooled < 1 or (suspect and scale > 0):
+        if n0 == 0 or not 0 < pooled < 1:
             continue
         size = 2 / (1 / n0 + 1 / n1)
         ratio = (h1 / n1 - h0 / n0) ** 2 * size / (2 * pooled * (1 - pooled))

@@ -155,7 +155,7 @@ class Journal:
     def restore(self, parts: Mapping[str, bytes]) -> None:
         if "desk" in parts:
             self.desk = self._parts.read(parts, "desk", Desk)
-            self.restored = self.desk.events
+            self.restored, self._unsaved = self.desk.events, {}
         for name in records(parts, "events/"):
             self.events |= self._parts.read(parts, name, dict[int, Alert])
         for name in records(parts, "incident/"):

@@ -60,7 +60,9 @@ def _status(watch: Watch) -> pl.DataFrame:
     watching, drop = cells["bound"] > 0, _smallest_drop(cells, daily)
     sharp = watching & (drop < np.minimum(TOO_THIN, cells["rate"]))
     # One that is not watching yet is thin if, at its present pace, it will not be in a day.
-    starved = watching[0].any() & (cells["seen"] * DAY < LEAST_CASES * state.minutes)
+    debut = grown(state.debuts, len(names))[: len(names), :1]
+    age = state.minutes * (1 - debut / watch.state.seen)
+    starved = watching[0].any() & (cells["seen"] * DAY < LEAST_CASES * age)
     hopeless = watching[0].any() & (cells["learned_n"] > 3 * LEAST_CASES) & (cells["buckets"] > 20)
     status = np.where(sharp, 0, np.where(watching | starved | hopeless, 1, 2))
     row = np.repeat(np.arange(len(names)), len(state.k))

@@ -8,11 +8,9 @@ import numpy as np
 
 from stream_topk.metrics.confidence import SIGNALS
 from stream_topk.metrics.counts import Counted
-from stream_topk.metrics.tally import hits_at
 from stream_topk.monitor.buckets import (
     INVALID,
     MINUTE,
-    PENDING,
     SECOND,
     Bucket,
     Counter,
@@ -20,7 +18,7 @@ from stream_topk.monitor.buckets import (
     selected,
 )
 from stream_topk.monitor.budget import KINDS
-from stream_topk.monitor.cohorts import Cohorts, LabelHabits, Stretch, covering
+from stream_topk.monitor.cohorts import Cohorts, LabelHabits, Spans, Stretch
 from stream_topk.monitor.judge import Judge
 from stream_topk.monitor.scores import Cuts
 from stream_topk.monitor.timeline import OpenBuckets, Timeline
@@ -90,25 +88,17 @@ class Watch:
         """Add outcomes to the buckets in which their cases are pending."""
         if not len(cases.outcomes):
             return
-        times = np.broadcast_to(cases.time, len(cases.outcomes))
-        holders = [*self.cohorts.held, *self.open.by_minute.values()]
-        holders = [bucket for bucket in holders if bucket.counts[0, PENDING]]
-        places = covering(holders, times)
-        habits, born = self.state.habits, self.state.born or now
-        hits = hits_at(cases.outcomes, self.counter.k[:1], self.counter.ties)[:, 0]
-        arrived = np.array([*(bucket.touched for bucket in holders), 0.0])[places]
-        stray = places < 0
-        arrived[stray] = np.maximum(times[stray] / SECOND, born)
-        habits.note(now - arrived, hits > 0.5)
-        habits.stragglers += int(stray.sum())
-        habits.straggling_hits += float(hits[stray].sum())
-        order = np.argsort(places.astype(np.int16 if len(holders) < 2**15 else int), kind="stable")
-        cases, _ = selected(cases, None, order)
-        for place, start, stop in runs(places[order]):
-            if place >= 0:
-                holders[place].fit(strata)
-                self.counter.add(holders[place].counts, cases, start, stop)
-                self.touched.add(holders[place].serial)
+        habits, rest = self.state.habits, self._join(cases, self.cohorts.spans(), strata, now)
+        if len(rest.outcomes):
+            rest = self._join(rest, Spans(self.open.by_minute.values()), strata, now)
+        if len(rest.outcomes):
+            hit = self.counter.first_hits(rest.outcomes)
+            arrived = np.maximum(
+                np.broadcast_to(rest.time, len(hit)) / SECOND, self.state.born or now
+            )
+            habits.note(now - arrived, hit)
+            habits.stragglers += len(hit)
+            habits.straggling_hits += int(hit.sum())
         if habits.misled(self._tolerance) and not self.judge.reporter.rows("accuracy"):
             self.judge.forget(("accuracy",), None, configured_too=False)
             self.state.habits = self.cohorts.habits = LabelHabits(habits.delays)
@@ -167,6 +157,25 @@ class Watch:
             for row in sorted(reporter.rows(rate)):
                 if not cells[rate]["firing"][row].any():
                     reporter.resolve(rate, row, at, "This is no longer watched.")
+
+    def _join(self, cases: Counted, spans: Spans, strata: int, now: float) -> Counted:
+        """Add the outcomes that belong to these buckets, and return the others."""
+        places = spans.find(np.broadcast_to(cases.time, len(cases.outcomes)))
+        # NumPy sorts narrow integers by radix.
+        order = np.argsort(
+            places.astype(np.min_scalar_type(-1 - len(spans.buckets))), kind="stable"
+        )
+        (cases, _), places = selected(cases, None, order), places[order]
+        strays = int(places.searchsorted(0))
+        for place, start, stop in runs(places):
+            if place >= 0:
+                bucket = spans.buckets[place]
+                bucket.fit(strata)
+                self.counter.add(bucket.counts, cases, start, stop)
+                self.touched.add(bucket.serial)
+        delays = now - spans.touched[places[strays:]]
+        self.state.habits.note(delays, self.counter.first_hits(cases.outcomes[strays:]))
+        return selected(cases, None, np.arange(strays))[0]
 
     def _fill(
         self, cases: Counted, signals: Signals | None, strata: int, now: float, start: int, end: int

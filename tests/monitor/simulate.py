@@ -1,7 +1,10 @@
 """Simulated streams: as minute counts for the bare detector, and as cases for a Monitor."""
 
+from datetime import datetime
+
 import numpy as np
 
+from stream_topk import Config, Monitor
 from stream_topk.monitor.budget import Budget
 from stream_topk.monitor.detector import CELL, Step, advance
 from stream_topk.monitor.judge import DAY, NO_BASELINE
@@ -87,3 +90,33 @@ def timed(random, *phases, per_minute=1000):
     """Ranks and times for phases of (minutes, accuracy)."""
     accuracy = np.concatenate([np.full(int(m * per_minute), a) for m, a in phases])
     return ranks_of(random, accuracy), START + np.arange(len(accuracy)) * 60 / per_minute
+
+
+def replayed(*batches, **settings):
+    """A finished replay of batches, each given as keywords for `update`."""
+    monitor = Monitor(Config(**settings), replay=True)
+    for batch in batches:
+        monitor.update(**batch)
+    monitor.finish()
+    return monitor
+
+
+def fired(monitor, kind=None):
+    return [a for a in monitor.alerts() if a.state == "firing" and kind in (None, a.kind)]
+
+
+def story(monitor):
+    return [(a.state, a.kind, a.stratum) for a in monitor.alerts()]
+
+
+def minute_of(alert):
+    return (datetime.fromisoformat(alert.time).timestamp() - START) / 60
+
+
+def live(monitor, random, *phases, first=0, per_minute=1000, **keywords):
+    """Send untimed cases twice a minute, for phases of (minutes, accuracy). Returns the end."""
+    accuracies = [accuracy for minutes, accuracy in phases for _ in range(2 * minutes)]
+    for half, accuracy in enumerate(accuracies):
+        ranks = ranks_of(random, np.full(per_minute // 2, accuracy))
+        monitor.update(ranks=ranks, now=START + 60 * first + 30 * half + 5, **keywords)
+    return first + len(accuracies) // 2
