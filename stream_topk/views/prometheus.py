@@ -4,6 +4,7 @@ Polars writes the lines a column at a time, which leaves the interpreter free fo
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import polars as pl
@@ -108,15 +109,16 @@ def stream_metrics(
 
 def _exported(readings: Readings, limit: int) -> pl.DataFrame:
     """The first strata to be seen. Later ones never displace them, so no series comes and goes."""
-    # The detectors' order comes first, because an aggregator's evaluators are rebuilt in any order.
-    seen = [readings.detectors.select(_STRATUM)] + [
-        name_frame(names).select(pl.lit(stream).alias("stream"), pl.all())
-        for stream, names in readings.names.items()
+    # The detectors' order is preferred, because an aggregator's sums are rebuilt in any order.
+    watched = readings.detectors.filter(k=pl.col("k").first()).select(_STRATUM)
+    unwatched = [
+        name_frame(readings.names[stream]).select(pl.lit(stream).alias("stream"), pl.all())
+        for stream in readings.names.keys() - set(watched["stream"].unique())
     ]
     place = pl.int_range(pl.len())
-    strata = pl.concat(seen).unique(keep="first", maintain_order=True).filter(pl.col("by") != ALL)
+    strata = pl.concat([watched, *unwatched]).lazy().filter(pl.col("by") != ALL)
     strata = strata.filter(place.over("stream", "by") < limit)
-    return strata.filter(place.over("stream") < FULL_NAMES * limit)
+    return strata.filter(place.over("stream") < FULL_NAMES * limit).collect()
 
 
 def _among(rows: pl.DataFrame, exported: pl.DataFrame) -> pl.DataFrame:
@@ -205,18 +207,21 @@ def _tallied(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
 def _written(series: _Series) -> Iterator[str]:
     """One block of text per family. A null has no line: there is no accuracy without cases."""
     families = {name: each for name, each in series.families.items() if name in series.rows.columns}
-    template = ",".join(f'{label}="{{}}"' for label in series.labels)
-    values = (pl.col(label).cast(str).str.replace_many(_ESCAPES) for label in series.labels)
-    rows = series.rows.select(*families, _labels=pl.format(template, *values))
-    blocks = rows.select(
-        pl.concat_str(
-            pl.lit(f"{PREFIX}{name}{{"), "_labels", pl.lit("} "), pl.col(column), pl.lit("\n")
-        )
-        .str.join("")
-        .alias(column)
-        for column, (name, _) in families.items()
-    )
-    for (name, text), lines in zip(families.values(), blocks.row(0), strict=True):
+    labelled = series.rows.lazy().with_columns(_labels(series.labels))
+    blocks = labelled.select(_lines(column, name) for column, (name, _) in families.items())
+    for (name, text), lines in zip(families.values(), blocks.collect().row(0), strict=True):
         if lines:
             kind = "counter" if name.endswith("_total") else "gauge"
             yield f"# HELP {PREFIX}{name} {text}\n# TYPE {PREFIX}{name} {kind}\n{lines}"
+
+
+@cache
+def _labels(names: tuple[str, ...]) -> pl.Expr:
+    values = (pl.col(name).cast(str).str.replace_many(_ESCAPES) for name in names)
+    return pl.format(",".join(f'{name}="{{}}"' for name in names), *values).alias("_labels")
+
+
+@cache
+def _lines(column: str, name: str) -> pl.Expr:
+    parts = pl.lit(f"{PREFIX}{name}{{"), "_labels", pl.lit("} "), column, pl.lit("\n")
+    return pl.concat_str(parts).str.join("").alias(column)

@@ -12,7 +12,7 @@ import pytest
 
 from stream_topk import Producer
 from stream_topk.store.runs import read_history
-from tests.daemons import PATIENCE, Daemon, overall, wait_until
+from tests.daemons import PATIENCE, Embedded, overall, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -85,7 +85,7 @@ def test_the_pytorch_loop_agrees_with_topk(run):
 
 def test_the_producers_reach_a_daemon_and_its_history_shows_the_failure(run, tmp_path, monkeypatch):
     monkeypatch.setattr("stream_topk.Producer", partial(Producer, timeout=PATIENCE))
-    with Daemon(tmp_path) as daemon:
+    with Embedded(tmp_path) as daemon:
         _, printed = run("bare_zmq.py", daemon.address)
         hits = overall(daemon.wait_for_cases(5000, stream="bare"), "bare")["hits"][0]
         assert f"has {hits:.0f} top-1 hits" in printed
