@@ -25,6 +25,10 @@ SEGMENT_BYTES = 32 << 20
 _pread = types.ExternalFunction(
     "pread", types.intp(types.int32, types.intp, types.intp, types.int64)
 )
+_advise = types.ExternalFunction(
+    "posix_fadvise", types.int32(types.int32, types.int64, types.int64, types.int32)
+)
+_WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", 0)  # macOS has no such call
 
 
 class FileLog:
@@ -156,26 +160,32 @@ def stream_logs(folder: Path, stream: str) -> tuple[FileLog, FileLog]:
 
 @kernel
 def _read_records(descriptor: int, rising: Array, rows: Array, records: Array) -> bool:
-    # A system call costs as much as copying a few kilobytes, so near neighbours share one.
-    size, near = records.shape[1], 2048
+    size, file = records.shape[1], np.int32(descriptor)
     block = np.empty(max(size, 1 << 16), np.uint8)
-    first = 0
-    while first < len(rising):
-        last = first
-        while (
-            last + 1 < len(rising)
-            and rising[last + 1] - rising[last] <= size + near
-            and rising[last + 1] + size - rising[first] <= len(block)
+    # A system call costs as much as copying a few kilobytes, so near neighbours share one.
+    firsts, reads = np.zeros(len(rising) + 1, np.int64), 0
+    for index in range(1, len(rising) + 1):
+        if (
+            index == len(rising)
+            or rising[index] - rising[index - 1] > size + 2048
+            or rising[index] + size - rising[firsts[reads]] > len(block)
         ):
-            last += 1
-        length = rising[last] + size - rising[first]
-        if _pread(np.int32(descriptor), np.intp(block.ctypes.data), length, rising[first]) < length:
+            reads += 1
+            firsts[reads] = index
+    # Asked for all at once, pages that have left the cache come from the disk side by side.
+    if _WILL_NEED:
+        for read in range(reads):
+            start, last = rising[firsts[read]], rising[firsts[read + 1] - 1]
+            _advise(file, start, last + size - start, np.int32(_WILL_NEED))
+    for read in range(reads):
+        start = rising[firsts[read]]
+        length = rising[firsts[read + 1] - 1] + size - start
+        if _pread(file, np.intp(block.ctypes.data), length, start) < length:
             return False
-        for index in range(first, last + 1):
-            record, source = records[rows[index]], block[rising[index] - rising[first] :]
+        for index in range(firsts[read], firsts[read + 1]):
+            record, source = records[rows[index]], block[rising[index] - start :]
             for byte in range(size):
                 record[byte] = source[byte]
-        first = last + 1
     return True
 
 

@@ -118,3 +118,10 @@ def test_forms_of_a_baseline(spec, parsed):
 def test_a_bad_baseline_is_refused(spec):
     with pytest.raises(InputError, match="baseline"):
         parse_baseline(spec)
+
+
+def test_the_manual_names_every_setting_and_its_example_loads(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")
+    names = {*Config.__struct_fields__, *Config().alerts.__struct_fields__} - {"alerts"}
+    assert {name for name in names if f"`{name}`" not in page} == set()
+    assert load_config(written(tmp_path, page.split("```toml")[1].split("```")[0])).k == (1, 5, 10)

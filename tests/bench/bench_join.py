@@ -1,0 +1,142 @@
+"""The durable join of late labels against a row-per-case SQLite table, with 10 million waiting.
+
+A round labels 10,000 cases drawn at random from those waiting, adds as many, and commits.
+"""
+
+import json
+import resource
+import sqlite3
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tests.bench.resources import apart, megabytes, on_disk
+from tests.bench.timing import duration, row, table, versus
+
+WAITING, BATCH, ROUNDS, CLASSES = 10_000_000, 10_000, 30, 20
+
+
+class Cases:
+    """Everything about a case follows from its number, so the benchmark itself holds nothing."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.table = self.random.random((997, CLASSES)).argsort(1).astype(np.float32)
+        self.salt = np.uint64(self.random.integers(2**63))
+
+    def ids(self, numbers):
+        mixed = (numbers.astype(np.uint64) + self.salt) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+        return "request-" + pl.Series(mixed).cast(pl.String).str.zfill(20)
+
+    def scores(self, numbers):
+        return self.table[numbers % len(self.table)]
+
+    def rounds(self, waiting):
+        labelled = self.random.choice(waiting, (ROUNDS + 1, BATCH), replace=False)
+        for index, old in enumerate(labelled):
+            new = waiting + index * BATCH + np.arange(BATCH)
+            yield self.ids(old), old % CLASSES, self.ids(new), self.scores(new)
+
+
+def timed(step, rounds):
+    """Mean seconds a round, after one to warm up."""
+    first, *others = rounds
+    step(*first)
+    start = time.perf_counter()
+    for arguments in others:
+        step(*arguments)
+    return (time.perf_counter() - start) / len(others)
+
+
+def ours(folder, seed, waiting):
+    from stream_topk import Config
+    from stream_topk.store.state import Store
+
+    cases, config = Cases(seed), Config(data=folder, k=5)
+    with closing(Store(config)) as store:
+        evaluator = store.evaluator("default")
+        for start in range(0, waiting, 50_000):
+            numbers = np.arange(start, start + 50_000)
+            evaluator.update(cases.scores(numbers), ids=cases.ids(numbers))
+            store.stage()
+            store.commit()
+
+        def step(old_ids, labels, new_ids, scores):
+            evaluator.update_labels(old_ids, labels)
+            evaluator.update(scores, ids=new_ids)
+            store.stage()
+            store.commit()
+
+        seconds = timed(step, cases.rounds(waiting))
+        total = evaluator.snapshot().row(0, named=True)
+    assert (total["pending"], total["expired"]) == (waiting, 0)
+    return seconds, total["hits"], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def reopening(folder):
+    from stream_topk import Config
+    from stream_topk.store.state import Store
+
+    start = time.perf_counter()
+    with closing(Store(Config(data=folder, k=5))):
+        return time.perf_counter() - start
+
+
+def row_per_case(folder, seed, waiting):
+    cases, hits = Cases(seed), 0
+    connection = sqlite3.connect(folder / "cases.sqlite")
+    connection.executescript(
+        "PRAGMA journal_mode = OFF; PRAGMA cache_size = -500000;"
+        "CREATE TABLE cases (id TEXT PRIMARY KEY, time REAL, scores BLOB) WITHOUT ROWID"
+    )
+
+    def insert(ids, scores):
+        now = time.time()
+        rows = ((name, now, each.data) for name, each in zip(ids.to_list(), scores, strict=True))
+        connection.executemany("INSERT OR IGNORE INTO cases VALUES (?, ?, ?)", rows)
+
+    def step(old_ids, labels, new_ids, scores):
+        nonlocal hits
+        answers = dict(zip(old_ids.to_list(), labels.tolist(), strict=True))
+        with connection:
+            found = connection.execute(
+                "DELETE FROM cases WHERE id IN (SELECT value FROM json_each(?))"
+                " RETURNING id, scores",
+                (json.dumps(list(answers)),),
+            ).fetchall()
+            insert(new_ids, scores)
+        kept = np.frombuffer(b"".join(blob for _, blob in found), np.float32).reshape(-1, CLASSES)
+        right = kept[np.arange(len(kept)), [answers[name] for name, _ in found]]
+        hits += int(((kept > right[:, None]).sum(1) < 5).sum())
+
+    # Filled in key order, which is untimed and takes seconds rather than minutes.
+    order = cases.ids(np.arange(waiting)).arg_sort().to_numpy()
+    with connection:
+        for numbers in np.array_split(order, 100):
+            insert(cases.ids(numbers), cases.scores(numbers))
+    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+    return timed(step, cases.rounds(waiting)), hits
+
+
+def main(seed):
+    columns = ["a round", "SQLite rows", "ratio", "target", "peak memory", "disk", "reopening"]
+    table(f"Durable join: {BATCH:,} labels and {BATCH:,} new cases a commit", "waiting", *columns)
+    for waiting in (WAITING // 10, WAITING):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            seconds, hits, peak = apart(ours, folder / "data", seed, waiting)
+            disk, reopened = on_disk(folder), apart(reopening, folder / "data")
+            peer, peer_hits = apart(row_per_case, folder, seed, waiting)
+        assert hits == peer_hits
+        memory = megabytes(peak) + (" (1 GB **missed**)" if peak > 1e9 else "")
+        row(f"{waiting:,}", *versus(seconds, peer, 5), memory, megabytes(disk), duration(reopened))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 0)
