@@ -13,7 +13,7 @@ import zmq
 
 from stream_topk.client.keys import ClientKey
 from stream_topk.schema.errors import InputError
-from stream_topk.schema.wire import VERSION, Header, Reply, Terms
+from stream_topk.schema.wire import VERSION, Buffer, Header, Reply, Terms
 
 PING_SECONDS = 0.25
 DOWN_SECONDS = 2.0
@@ -26,7 +26,7 @@ _encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Reply).decode
 
 
 class Message(msgspec.Struct, gc=False, eq=False):
-    body: bytes
+    body: Buffer
     cases: int
     given: float
     """When its first case was handed to the producer, on the monotonic clock."""
@@ -102,10 +102,12 @@ class Link:
         if due and self._send(now, None, hurry):
             self._pinged = now
 
+    def settle(self, now: float) -> bool:
+        """If every acknowledgement has arrived, tell the daemon, which may then forget us."""
+        return self._answered and not self.held and self._send(now, None, False)
+
     def close(self, now: float) -> None:
-        # A last ping shows the daemon that every acknowledgement arrived, so it may forget us.
-        settled = self._answered and not self.held and self._send(now, None, False)
-        self._socket.close(linger=100 if settled else 0)
+        self._socket.close(linger=100 if self.settle(now) else 0)
 
     def _send(self, now: float, message: Message | None, commit: bool) -> bool:
         if not self._events() & _WRITABLE:

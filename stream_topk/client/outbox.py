@@ -15,7 +15,7 @@ import zmq
 
 from stream_topk.client.keys import ClientKey
 from stream_topk.client.link import Link, Message
-from stream_topk.client.packing import ANY_SHARD, Reducer, bodies
+from stream_topk.client.packing import ANY_SHARD, Packer, Part, Reducer
 from stream_topk.schema.batch import Array, Batch
 from stream_topk.schema.lane import SMALL_BYTES, Lane
 from stream_topk.schema.splicing import concatenate, form_of, is_late
@@ -39,7 +39,7 @@ class Outbox:
         except BaseException:
             self._context.destroy()
             raise
-        self.reducer = Reducer(reduce)
+        self.reducer, self.packer = Reducer(reduce), Packer(len(addresses))
         self.held_bytes = 0
         self.sealed = 0
         self.unreported_drops = 0
@@ -58,7 +58,8 @@ class Outbox:
         self._open: OrderedDict[Message, int] = OrderedDict()
 
     def is_empty(self) -> bool:
-        return not (self.held_bytes or self.unreported_drops or (self._lane and self._lane.sizes))
+        gathered = self._groups or (self._lane and self._lane.ends)
+        return not (gathered or self._open or self.unreported_drops)
 
     def has_room(self, weight: int) -> bool:
         """A send larger than the whole buffer is taken when the buffer is empty."""
@@ -73,7 +74,7 @@ class Outbox:
         lane = self._lane
         if lane is None or self.held_bytes > self._roomy or not lane.add(scores, labels, by, ids):
             return False
-        if len(lane.sizes) == 1:
+        if len(lane.ends) == 1:
             self._lane_since = monotonic()
         if lane.is_full:
             self.seal()
@@ -82,7 +83,7 @@ class Outbox:
 
     def expect_more_like(self, batch: Batch) -> None:
         # An idle lane is replaced at most once between seals, in case two forms alternate.
-        if self._lane_is_stale and not (self._lane and self._lane.sizes) and Lane.suits(batch):
+        if self._lane_is_stale and not (self._lane and self._lane.ends):
             self._lane, self._lane_is_stale = Lane(batch, self._gather_limit), False
 
     def gather(self, batch: Batch, weight: int) -> None:
@@ -91,7 +92,7 @@ class Outbox:
         # Of two cases or labels with one id the first stands, so these must keep their order.
         if batch.ids is not None:
             late, lane = is_late(batch), self._lane
-            in_lane = not late and lane is not None and lane.waits and lane.sizes
+            in_lane = not late and lane is not None and lane.waits and lane.ends
             if in_lane or self._forms_with_ids.get(late, form) != form:
                 self.seal()
             self._forms_with_ids[late] = form
@@ -104,7 +105,7 @@ class Outbox:
             self.seal()
             self.exchange()
 
-    def post(self, parts: Iterable[tuple[int, bytes, int]]) -> None:
+    def post(self, parts: Iterable[Part]) -> None:
         """Take a large batch that is already packed."""
         self.seal()
         self._queue(parts, monotonic())
@@ -120,11 +121,13 @@ class Outbox:
         self._gathered_bytes = 0
         self._forms_with_ids.clear()
         self._lane_is_stale = True
-        if self._lane and self._lane.sizes:
-            batch, ends = self._lane.drain()
+        if (lane := self._lane) and lane.ends:
+            batch, ends = lane.read()
+            parts = self._pack(batch, ends)
+            lane.clear()
+            self._queue(parts, self._lane_since)
             if self.reducer.kind_of(batch) not in (None, *self.reducer.compiled):
                 self._lane = None  # So that the next send is read, and compiles this reduction.
-            self._queue(self._pack(batch, ends), self._lane_since)
 
     def report_drops(self) -> None:
         if self.unreported_drops:
@@ -142,7 +145,7 @@ class Outbox:
         while up and self._unrouted:
             self._turn += 1
             up[self._turn % len(up)].held.append(self._unrouted.popleft())
-        if self._unhurried_bytes > self._capacity // 4:
+        if self._unhurried_bytes > self._capacity // 2:
             hurry, self._unhurried_bytes = True, 0
         for link in self.links:
             if hurry:
@@ -160,17 +163,23 @@ class Outbox:
         cases = sum(message.cases for message in self._open)
         return f"{cases:,} cases are not yet durable; {'; '.join(states)}"
 
+    def rest(self) -> None:
+        """Nothing is held, and nothing may be sent for a long time."""
+        self.packer.spare.clear()
+        for link in self.links:
+            link.settle(monotonic())
+
     def close(self) -> None:
         for link in self.links:
             link.close(monotonic())
         self._context.term()
 
-    def _pack(self, batch: Batch, ends: Array) -> list[tuple[int, bytes, int]]:
+    def _pack(self, batch: Batch, ends: Array) -> list[Part]:
         if self.reducer.kind_of(batch) in self.reducer.compiled:
             batch = self.reducer.reduce(batch)
-        return list(bodies(batch, ends, len(self.links)))
+        return self.packer.parts(batch, ends)
 
-    def _queue(self, parts: Iterable[tuple[int, bytes, int]], given: float) -> None:
+    def _queue(self, parts: Iterable[Part], given: float) -> None:
         for shard, body, cases in parts:
             self._place(Message(body, cases, given), shard)
 

@@ -1,10 +1,11 @@
 """Sends to message bodies: reduce wide matrices, route by id, and keep each body small enough."""
 
+import weakref
 import zlib
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,17 +13,24 @@ from stream_topk.schema.batch import Array, Batch, as_list
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.packed import pack
 from stream_topk.schema.splicing import detach, take
-from stream_topk.schema.wire import MAX_BODY_BYTES, Terms
+from stream_topk.schema.wire import MAX_BODY_BYTES, Buffer, Terms
 
 if TYPE_CHECKING:
     from stream_topk.metrics.confidence import Sampler
 
 NARROW_BYTES = 128
 """Rows up to this size are shipped whole: reducing them would save next to nothing."""
+LARGE_BYTES = 256 << 10
 PART_BYTES = 8 << 20
 ANY_SHARD = -1
 
 _BYTES_PER_KEPT_CANDIDATE = 12
+
+
+class Part(NamedTuple):
+    shard: int
+    body: Buffer
+    cases: int
 
 
 def shard_of(case_id: str, shards: int) -> int:
@@ -68,30 +76,54 @@ class Reducer:
         return reduce, Sampler()
 
 
-def bodies(batch: Batch, ends: Array, shards: int) -> Iterator[tuple[int, bytes, int]]:
-    """Each body with its shard and its number of cases. `ends` cuts the batch into its sends."""
-    if shards == 1 or batch.ids is None:
-        yield from _split(batch, ends, 0 if shards == 1 else ANY_SHARD)
-        return
-    owners = np.array([shard_of(id, shards) if id else ANY_SHARD for id in as_list(batch.ids)])
-    for shard in np.unique(owners).tolist():
-        yield from _split(*_part(batch, ends, np.flatnonzero(owners == shard)), shard)
+class Packer:
+    """Safe to share among threads."""
+
+    def __init__(self, shards: int) -> None:
+        self._shards = shards
+        self.spare: list[Array] = []
+        """The memory of large bodies that are done with. Fresh pages cost as much as the copy."""
+
+    def parts(self, batch: Batch, ends: Array) -> list[Part]:
+        """`ends` cuts the batch into its sends."""
+        shards = self._shards
+        if shards == 1 or batch.ids is None:
+            return list(self._split(batch, ends, 0 if shards == 1 else ANY_SHARD))
+        owners = np.array([shard_of(id, shards) if id else ANY_SHARD for id in as_list(batch.ids)])
+        return [
+            part
+            for shard in np.unique(owners).tolist()
+            for part in self._split(*_some(batch, ends, np.flatnonzero(owners == shard)), shard)
+        ]
+
+    def _split(self, batch: Batch, ends: Array, shard: int) -> Iterator[Part]:
+        if detach(batch, copy=False) <= PART_BYTES or batch.size == 1:
+            body = pack(batch, ends, self._join)
+            if len(body) <= MAX_BODY_BYTES:
+                yield Part(shard, body, batch.size)
+                return
+            if batch.size == 1:
+                raise InputError(f"one case takes over {MAX_BODY_BYTES:,} bytes, too many to send")
+        for rows in np.array_split(np.arange(batch.size), 2):
+            yield from self._split(*_some(batch, ends, rows), shard)
+
+    def _join(self, pieces: list[Any]) -> Buffer:
+        sizes = [len(piece) if type(piece) is bytes else piece.nbytes for piece in pieces]
+        if (size := sum(sizes)) < LARGE_BYTES:
+            return b"".join(pieces)
+        try:
+            memory = self.spare.pop()
+        except IndexError:
+            memory = np.empty(0, np.uint8)
+        if not size <= len(memory) <= size * 1.5:
+            memory = np.empty(size + size // 16, np.uint8)
+        body = memory[:size]
+        np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces], out=body)
+        # ZeroMQ may still be reading a body that was acknowledged, so wait until nobody holds it.
+        weakref.finalize(body, self.spare.append, memory)
+        return body.data
 
 
-def _split(batch: Batch, ends: Array, shard: int) -> Iterator[tuple[int, bytes, int]]:
-    if batch.size == 1 or detach(batch, copy=False) <= PART_BYTES:
-        body = pack(batch, ends)
-        if len(body) <= MAX_BODY_BYTES:
-            yield shard, body, batch.size
-            return
-        if batch.size == 1:
-            raise InputError(
-                f"one case takes over {MAX_BODY_BYTES:,} bytes, the most for a message"
-            )
-    for rows in np.array_split(np.arange(batch.size), 2):
-        yield from _split(*_part(batch, ends, rows), shard)
-
-
-def _part(batch: Batch, ends: Array, rows: Array) -> tuple[Batch, Array]:
+def _some(batch: Batch, ends: Array, rows: Array) -> tuple[Batch, Array]:
     part_ends = np.unique(np.searchsorted(rows, ends))
     return take(batch, rows), part_ends[part_ends > 0]

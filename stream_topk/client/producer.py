@@ -19,10 +19,10 @@ import zmq
 
 from stream_topk.client.keys import load_key
 from stream_topk.client.outbox import Outbox, log
-from stream_topk.client.packing import bodies
+from stream_topk.client.packing import LARGE_BYTES
 from stream_topk.schema.batch import Batch
 from stream_topk.schema.errors import DeliveryError, InputError
-from stream_topk.schema.lane import SMALL_BYTES
+from stream_topk.schema.lane import SMALL_BYTES, Lane
 from stream_topk.schema.reading import read_batch
 from stream_topk.schema.settings import DEFAULT_STREAM
 from stream_topk.schema.splicing import detach
@@ -31,7 +31,6 @@ from stream_topk.schema.wire import DEFAULT_ADDRESS, check_stream, late_batch
 LINGER_SECONDS = 0.05
 """The longest that a send waits for company."""
 
-_PACK_AT_ONCE_BYTES = 256 << 10
 _COURIER_IDLE_SECONDS = 10
 _WAIT_MILLISECONDS = 5
 _producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
@@ -60,7 +59,7 @@ class Producer:
         timeout: float = 30,
         reduce: bool = True,
         stream: str = DEFAULT_STREAM,
-        buffer_bytes: int = 64 << 20,
+        buffer_bytes: int = 128 << 20,
         key: str | os.PathLike[str] | None = None,
     ) -> None:
         addresses: list[Any] = list(address) if isinstance(address, list | tuple) else [address]
@@ -105,8 +104,9 @@ class Producer:
             return
         size = 0 if batch.scores is None else batch.scores.nbytes
         outbox = self._outbox or self._connected()
-        with self._lock:
-            outbox.expect_more_like(batch)
+        if Lane.suits(batch):
+            with self._lock:
+                outbox.expect_more_like(batch)
         reducer = outbox.reducer
         kind = reducer.kind_of(batch)
         # The first of a kind is reduced here, so that the courier never has to wait for numba.
@@ -115,7 +115,7 @@ class Producer:
             reducer.compiled.add(kind)
         else:
             batch.check_positions()
-        self._submit(outbox, batch, large=size >= _PACK_AT_ONCE_BYTES)
+        self._submit(outbox, batch, large=size >= LARGE_BYTES)
 
     def send_labels(self, ids: Any, labels: Any) -> None:
         """Queue labels for cases sent, or still to be sent, with these ids."""
@@ -129,6 +129,7 @@ class Producer:
         Raises `DeliveryError` after `timeout` seconds, while delivery goes on in the background.
         It also raises, once, if the daemon has refused a batch since the last flush.
         """
+        self._check_not_interrupting()
         with self._lock:
             if (outbox := self._outbox) is None:
                 return
@@ -141,6 +142,7 @@ class Producer:
 
     def close(self) -> None:
         """Flush, then disconnect. If the flush fails, what it could not deliver is given up."""
+        self._check_not_interrupting()
         with self._lock:
             self._closed, self._courier = True, None
         try:
@@ -179,7 +181,7 @@ class Producer:
     def _reset(self) -> None:
         self.dropped = 0
         """Cases discarded under `on_full="drop"`."""
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._outbox = None
         self._courier = None
         self._gave_up = False
@@ -194,11 +196,19 @@ class Producer:
         if self._closed:
             raise DeliveryError("this producer is closed")
 
+    def _check_not_interrupting(self) -> None:
+        if self._lock._is_owned():  # type: ignore[attr-defined]
+            raise DeliveryError(
+                "a signal handler interrupted this producer, so it cannot flush it; call sys.exit()"
+                " in the handler, which delivers everything"
+            )
+
     def _submit(self, outbox: Outbox, batch: Batch, large: bool) -> None:
-        weight = detach(batch, copy=not large)
-        parts = None
-        if large or weight >= _PACK_AT_ONCE_BYTES:
-            parts = list(bodies(batch, np.array([batch.size]), len(outbox.links)))
+        # A large batch is copied just once, by packing it now. A small one waits for company.
+        weight, parts = 0 if large else detach(batch), None
+        if large or weight >= LARGE_BYTES:
+            parts = outbox.packer.parts(batch, np.array([batch.size]))
+            weight = sum(len(part.body) for part in parts)
         with self._lock:
             self._check_open()
             if not outbox.has_room(weight):
@@ -260,6 +270,7 @@ class Producer:
                 outbox.exchange(hurry=exiting)
                 if outbox.is_empty():
                     if exiting or now - busy_at > _COURIER_IDLE_SECONDS:
+                        outbox.rest()
                         return
                 elif exiting and now - max(main_seen_at, outbox.progressed) > self._timeout:
                     self._gave_up = True

@@ -14,12 +14,11 @@ import polars as pl
 from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.ingest import Ingest
 from stream_topk.daemon.intake import log
-from stream_topk.daemon.publishing import Publishing
+from stream_topk.daemon.publishing import QUICKEST_SECONDS, Publishing
 from stream_topk.monitor.sequence import Progress, stored
 from stream_topk.store.state import Store
 
 TICK_SECONDS = 1.0
-COMMIT_SECONDS = 0.2
 RETRY_SECONDS = 0.5
 
 
@@ -40,7 +39,8 @@ class Commits:
                 await self.commit()
             except OSError as error:
                 await self._retry(error)
-            await _until(engine.urgent, began + COMMIT_SECONDS)
+            due = self._publishing.due
+            await _until(engine.urgent, due if due > began else began + QUICKEST_SECONDS)
             if not self._publishing.is_behind():
                 await _until(engine.changed, began + TICK_SECONDS)
 

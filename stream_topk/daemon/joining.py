@@ -61,4 +61,6 @@ class Joiner:
         if group:
             yield concatenate(group), np.cumsum([batch.size for batch in group]), frames
         elif self._lane and frames:
-            yield *self._lane.drain(), frames
+            batch, ends = self._lane.read()
+            self._lane.clear()
+            yield batch, ends, frames

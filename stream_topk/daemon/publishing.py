@@ -16,10 +16,10 @@ from stream_topk.schema.times import MICROSECONDS
 from stream_topk.store.sink import write_frame
 from stream_topk.store.state import Store
 
-QUICKEST_SECONDS, SLOWEST_SECONDS = 0.19, 0.5
-"""Between snapshots. A costly one is taken less often, so that counting keeps most of its core."""
+QUICKEST_SECONDS, SLOWEST_SECONDS = 0.2, 0.5
+"""Between snapshots, and so between regular commits. Many strata make both costly, and rarer."""
 
-_PAUSE_PER_SECOND_OF_WORK = 5
+_PAUSE_PER_SECOND_OF_WORK = 10
 _EXPIRY_MICROSECONDS = 10 * MICROSECONDS
 _RETRY_SECONDS = 1.0
 
@@ -36,7 +36,7 @@ class Publishing:
         self._widths = [*map(bucket_width, engine.config.windows), _EXPIRY_MICROSECONDS]
         self._placeholder = {DEFAULT_STREAM: Evaluator(**engine.config.counting())}
         self._shown: dict[str, _Shown] = {}
-        self._due = 0.0
+        self.due = 0.0
         self._unwritten = asyncio.Event()
         self._disk = ThreadPoolExecutor(1, "stream-topk-sink")
         self._error: str | None = None
@@ -48,7 +48,7 @@ class Publishing:
     def capture(self, now: float, regardless: bool) -> pl.DataFrame | None:
         """On the worker thread: a new snapshot, if one is due and would differ from the last."""
         began = time.monotonic()
-        if began < self._due and not regardless:
+        if began < self.due and not regardless:
             return None
         touched = self._engine.intake.touched
         evaluators = self._engine.monitor.evaluators or self._placeholder
@@ -69,7 +69,7 @@ class Publishing:
             return None
         whole = pl.concat([entry.frame for entry in shown.values()], how="diagonal_relaxed")
         pause = (time.monotonic() - began) * _PAUSE_PER_SECOND_OF_WORK
-        self._due = began + min(max(pause, QUICKEST_SECONDS), SLOWEST_SECONDS)
+        self.due = began + min(max(pause, QUICKEST_SECONDS), SLOWEST_SECONDS)
         return whole
 
     def publish(self, frame: pl.DataFrame) -> None:

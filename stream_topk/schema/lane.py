@@ -5,7 +5,6 @@ batch that `read_batch` accepted, and copies later ones straight into columns. I
 whatever is not plainly of that form is declined untouched, and goes through `read_batch`.
 """
 
-from array import array
 from itertools import chain
 from operator import countOf
 from typing import Any
@@ -26,7 +25,7 @@ class Lane:
         assert model.scores is not None
         self.waits = model.ids is not None
         """Its cases have ids and no labels, rather than labels and no ids."""
-        self.sizes: list[int] = []
+        self.ends: list[int] = []
         self._limit, self._weight = limit, 0
         self._dtype, self._width = model.scores.dtype, model.scores.shape[1]
         self._row_bytes = self._width * self._dtype.itemsize
@@ -71,27 +70,31 @@ class Lane:
                 if (values := _values(by[name], kind, size, True)) is None:
                     return False
                 columns.append((self._strata[name], values))
-        start = len(self._keys)
+        # Nothing counts until its end is noted, so an interrupt cannot leave the columns askew.
+        start = self.ends[-1] if self.ends else 0
         self._scores[start : start + size] = scores
         for column, values in columns:
-            column += values
-        self.sizes.append(size)
+            column[start:] = values
+        self.ends.append(start + size)
         self._weight += size * (self._row_bytes + _BYTES_PER_VALUE * len(columns))
         return True
 
-    def drain(self) -> tuple[Batch, Array]:
-        """The cases so far and where each send ends. Its scores are good until the next `add`."""
-        keys, ends = self._keys, np.cumsum(self.sizes)
-        positions = np.full(len(keys), NO_LABEL) if self.waits else np.array(array("q", keys))
-        batch = Batch(len(keys), self._scores[: len(keys)], Labels(positions))
-        batch.ids = keys if self.waits else None
+    def read(self) -> tuple[Batch, Array]:
+        """The cases so far and where each send ends. The scores are good until the next `add`."""
+        size = self.ends[-1]
+        keys = self._keys[:size]
+        positions = np.full(size, NO_LABEL) if self.waits else np.fromiter(keys, np.int64, size)
+        batch = Batch(
+            size, self._scores[:size], Labels(positions), ids=keys if self.waits else None
+        )
         batch.by = {
-            name: column if self._kinds[name] is str else np.array(column, np.int64)
+            name: column[:size] if self._kinds[name] is str else np.fromiter(column, np.int64, size)
             for name, column in self._strata.items()
         }
-        self._strata = {name: [] for name in self._strata}
-        self._keys, self.sizes, self._weight = [], [], 0
-        return batch, ends
+        return batch, np.array(self.ends)
+
+    def clear(self) -> None:
+        self.ends, self._weight = [], 0
 
     def _as_array(self, scores: Any) -> Array | None:
         if type(scores) is not list or not scores:

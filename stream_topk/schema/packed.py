@@ -7,6 +7,7 @@ returns is as well formed as a batch from `read_batch`.
 import math
 import struct
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import count
 from typing import Annotated, Any
 
@@ -66,8 +67,8 @@ def is_packed(body: Buffer) -> bool:
     return body[:1] == MAGIC[:1]
 
 
-def pack(batch: Batch, ends: Array) -> bytes:
-    """Encode a detached batch. The result shares no memory with it."""
+def pack(batch: Batch, ends: Array, join: Callable[[list[Any]], Buffer] = b"".join) -> Buffer:
+    """Encode a detached batch. `join` copies bytes and arrays end to end."""
     pieces: list[Any] = []
     length = 0
 
@@ -99,7 +100,7 @@ def pack(batch: Batch, ends: Array) -> bytes:
         outline.signals = store(batch.signals.cases), store(batch.signals.values)
     text = msgspec.msgpack.encode(outline)
     padding = bytes(-len(text) % _ALIGNMENT)
-    return b"".join([_PREFIX.pack(MAGIC, len(text)), text, padding, *pieces])
+    return join([_PREFIX.pack(MAGIC, len(text)), text, padding, *pieces])
 
 
 def unpack(body: Buffer) -> tuple[Batch, Array]:

@@ -9,7 +9,7 @@ import pytest
 from stream_topk import DeliveryError, InputError, Producer
 from stream_topk.client.packing import shard_of
 from tests.daemon.samples import assert_same, counted, deliver, sends_of_every_form
-from tests.daemons import PATIENCE, Embedded, overall, unused_address
+from tests.daemons import PATIENCE, Embedded, overall, unused_address, wait_until
 
 BINS = {"atoms": [19]}
 
@@ -154,6 +154,46 @@ def test_a_light_script_that_forks_and_just_ends_delivers_everything_once(daemon
     assert (ended.returncode, ended.stderr) == (0, "")
     rows = daemon.wait_for_cases(9, stream=stream).filter(stream=stream, window="all", k=1)
     assert rows.select("stratum", "n").rows() == [("all", 9), ("child", 4), ("parent", 5)]
+
+
+INTERRUPTED = """
+import signal, sys
+import numpy as np
+from stream_topk import Producer
+
+producer = Producer(sys.argv[1], stream=sys.argv[2], timeout=180)
+scores, sent = np.eye(1, 8), 0
+signal.signal(signal.SIGALRM, lambda *_: sys.exit(print(sent)))
+signal.setitimer(signal.ITIMER_REAL, 0.3)
+while True:
+    producer.send(scores, [0], by={"region": ["eu"]})
+    sent += 1
+"""
+
+
+def test_an_exit_from_a_signal_handler_loses_no_send_that_returned(daemon, stream):
+    command = [sys.executable, "-c", INTERRUPTED, daemon.address, stream]
+    before = daemon.counters()["cases"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert ended.stderr == ""
+    assert daemon.counters()["cases"] - before - int(ended.stdout) in (0, 1)
+
+
+def test_large_messages_that_went_missing_are_sent_again_intact(tmp_path):
+    with Embedded(tmp_path) as daemon, producer_to(daemon, reduce=False) as producer:
+        for turn in range(40):
+            producer.send(*matrix(100, 1000, turn), by={"turn": turn})
+            if turn % 10 == 3:
+                producer.flush()
+            if turn == 15:
+                daemon.engine.intake.problem = "not now"
+            if turn == 20:
+                wait_until(lambda: producer._outbox.links[0].error)
+                daemon.engine.intake.problem = None
+        producer.flush()
+        rows = daemon.wait_for_cases(4000).filter(window="all", by="turn", k=1)
+        assert daemon.counters()["resend_requests"]
+    assert rows["hits"].to_list() == [50] * 40
 
 
 def test_a_script_with_no_daemon_says_so_and_still_ends():

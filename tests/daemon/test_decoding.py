@@ -122,6 +122,6 @@ def test_a_lane_leaves_anything_unusual_to_the_reader(send):
     lane = Lane(read_batch(ROW, [1], by=EU), 1000)
     assert not lane.add(*send)
     assert lane.add(ROW[0], np.int64(1), {"region": ["us"]}, None)
-    batch, ends = lane.drain()
+    batch, ends = lane.read()
     assert (batch.scores == ROW).all()
     assert (batch.labels.values.tolist(), batch.by, ends.tolist()) == ([1], {"region": ["us"]}, [1])
