@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from stream_topk.metrics import parts as stored
 from stream_topk.metrics.compatibility import check_mergeable, continued
-from stream_topk.metrics.counts import Counted, Counts, dense
+from stream_topk.metrics.counts import Counted, Counts
 from stream_topk.metrics.join import Join
 from stream_topk.metrics.ledger import CASE, LABEL, Extent, Ledger
 from stream_topk.metrics.log import Log, MemoryLog
@@ -20,7 +20,6 @@ from stream_topk.metrics.reduction import reduce
 from stream_topk.metrics.smiles import smiles_matcher
 from stream_topk.metrics.strata import NO_ROWS, Strata
 from stream_topk.metrics.tally import CASES
-from stream_topk.metrics.windows import bucket_width
 from stream_topk.schema.batch import Array, Batch, LateLabels
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.settings import ALL, Counting
@@ -95,7 +94,8 @@ class Counter:
     def tallies(self, window: str = ALL, now: float | None = None) -> Array:
         """A tally for each stratum row."""
         with self._lock:
-            return self._window(self._counts, window, time.time() if now is None else now)
+            rows = np.arange(len(self.strata.names))
+            return self._window(self._counts, window, time.time() if now is None else now, rows)
 
     def audit(self) -> dict[str, int]:
         """What limits and repeats have done, beside the counts."""
@@ -176,15 +176,11 @@ class Counter:
         for cases in counted:
             self._counts.add(cases, len(self.strata.names))
 
-    def _window(self, counts: Counts, window: str, now: float) -> Array:
+    def _window(self, counts: Counts, window: str, now: float, rows: Array) -> Array:
         if window != ALL and window not in self.settings.windows:
             known = ", ".join([ALL, *self.settings.windows])
             raise InputError(f"{window!r} is not one of {known}", "window")
-        counts.settle()
-        blocks = [counts.lifetime]
-        if window != ALL:
-            blocks = counts.windows[bucket_width(window)].ending_at(int(now * MICROSECONDS))
-        return dense(blocks, len(self.strata.names), counts.width)
+        return counts.read(window, round(now * MICROSECONDS), rows, len(self.strata.names))
 
     def _as_of(self, now: float) -> Counts:
         """The counts as they will stand at `now`. A look ahead expires nothing for real."""

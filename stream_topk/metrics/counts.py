@@ -14,7 +14,7 @@ from stream_topk.metrics.hashing import distinct
 from stream_topk.metrics.tally import CASES, add_cases, add_tallies, width_of
 from stream_topk.metrics.windows import Block, Window, bucket_width
 from stream_topk.schema.batch import Array
-from stream_topk.schema.settings import TIE_RULES, Counting
+from stream_topk.schema.settings import ALL, TIE_RULES, Counting
 
 _FOREVER = 2**63
 _CELL_BYTES = 2**25  # bounds the tallies in hand when every case has a bucket of its own
@@ -73,6 +73,19 @@ class Counts:
             self._open[rows], self._filled = 0, False
             self._spread(np.full(len(rows), max(self._start, -_FOREVER + 1)), rows, tallies)
 
+    def read(self, window: str, now: int, rows: Array, strata: int) -> Array:
+        """The tallies of distinct `rows`, over the lifetime or over a window that ends at `now`."""
+        self.settle()
+        blocks = (
+            [self.lifetime] if window == ALL else self.windows[bucket_width(window)].ending_at(now)
+        )
+        places = np.full(strata, -1)
+        places[rows] = np.arange(len(rows))
+        total = np.zeros((len(rows), self.width))
+        for block in blocks:
+            add_tallies(total, places[block.rows], block.tallies)
+        return total
+
     def keep_history(self, width: int) -> None:
         self.settle()
         self.history_width, self._end = width, self._start
@@ -126,11 +139,3 @@ class Counts:
             window.add_timed(times, rows, tallies, self.clock)
         if self.history_width:
             self.history.append((times - times % self.history_width, rows, tallies))
-
-
-def dense(blocks: list[Block], strata: int, width: int) -> Array:
-    """The sum of blocks, with a tally for every stratum."""
-    total = np.zeros((strata, width))
-    for block in blocks:
-        add_tallies(total, block.rows, block.tallies)
-    return total

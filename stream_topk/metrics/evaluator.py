@@ -14,7 +14,6 @@ from stream_topk.metrics import frames
 from stream_topk.metrics.comparison import reference, tallies_named
 from stream_topk.metrics.counter import Counter
 from stream_topk.metrics.smiles import smiles_matcher
-from stream_topk.metrics.tally import CASES
 from stream_topk.schema.atomic import replacing
 from stream_topk.schema.batch import Array
 from stream_topk.schema.containers import is_many
@@ -152,15 +151,15 @@ class Evaluator(Counter):
         moment = clock.time() if now is None else int(read_time(now, "now")) / MICROSECONDS
         with self._lock:
             counts = self._as_of(moment)
-            tallies = {name: self._window(counts, name, moment) for name in {ALL, *windows}}
             if only is None:
                 rows = self.strata.order()
-                rows = rows[tallies[ALL][rows, CASES].any(1) | (rows == 0)]
+                counts.settle()
+                rows = rows[np.isin(rows, counts.lifetime.rows) | (rows == 0)]
             else:
-                found = (self.strata.find(*name) for name in only)
+                found = (self.strata.find(*name) for name in dict.fromkeys(only))
                 rows = np.array([row for row in found if row is not None], np.int64)
-            names = self._names()[rows]
-        return names, rows, {name: tallies[name][rows] for name in windows}
+            tallies = {name: self._window(counts, name, moment, rows) for name in windows}
+            return self._names()[rows], rows, tallies
 
     def _names(self) -> pl.DataFrame:
         """The name of each stratum row."""
