@@ -131,7 +131,7 @@ def _doubts(evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any) ->
     if not total["n"]:
         doubts.append("no case has a label")
     elif total["absent"] == total["n"]:
-        doubts.append("no label is among its candidates; are both spelt the same way?")
+        doubts.append("no label is among its candidates: check their spelling, or --list-separator")
     if unmet := evaluator.audit()["waiting_labels"]:
         doubts.append(f"{unmet:,} labels have no prediction, and are not in n")
     if isinstance(reference, tuple) and reference not in evaluator.strata.names:

@@ -41,8 +41,9 @@ def send(
     """
     import msgspec
 
-    from stream_topk.client.producer import DEFAULT_ADDRESS, Producer
+    from stream_topk.client.producer import Producer
     from stream_topk.files.source import open_source
+    from stream_topk.schema.wire import DEFAULT_ADDRESS
 
     sent = Counter(cases=0, labels=0)
     with open_source(files, layout) as source:

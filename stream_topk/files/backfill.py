@@ -34,8 +34,8 @@ SCHEDULER_WAIT_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Counter:
-    """What a task needs in order to count."""
+class CountTask:
+    """Counts a file, a part of one, or chunks, into a new Evaluator."""
 
     settings: dict[str, Any]
     history_seconds: int | None = None
@@ -59,7 +59,7 @@ class Counter:
 
 def backfill(
     source: Source,
-    count: Counter,
+    count: CountTask,
     executor: Executor,
     workers: int | None,
     progress: Progress | None,

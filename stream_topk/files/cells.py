@@ -97,6 +97,16 @@ def ids(cells: pl.Series) -> pl.Series:
     return cells.replace(JSON_NAN, None) if (cells == JSON_NAN).any() else cells
 
 
+def flat(cells: pl.Series) -> pl.Series:
+    """Every value, or every item of every list, without nulls."""
+    return (cells.explode() if is_list(cells.dtype) else cells).drop_nulls()
+
+
+def are_grades(text: pl.Series) -> bool:
+    """Whether these could say how right a candidate is."""
+    return text.str.contains(r"(?i)^(-?\d(\.\d+)?|true|false|yes|no)$").all()
+
+
 def as_text(cells: pl.Series) -> pl.Series:
     """Ids, or lists of them, as text."""
     return cells.cast(pl.List(pl.String)) if is_list(cells.dtype) else ids(cells).cast(pl.String)
@@ -118,6 +128,8 @@ def looks_listed(cells: pl.Series) -> bool:
 
 def split_scores(cells: pl.Series, separator: str | None, decimal_comma: bool) -> pl.Series:
     """Lists of numbers, in brackets or not, parted by commas, semicolons, bars or spaces."""
+    if not decimal_comma and (lists := _from_json(cells, pl.Float64())) is not None:
+        return lists
     text = _unwrapped(cells)
     cut = text.str.contains(r"^[\[({]") & ~text.str.contains(r"[\])}]\s*$")
     refuse(cut, cells, "is not a whole list", "scores")
@@ -140,13 +152,13 @@ def split_ids(cells: pl.Series, separator: str | None, argument: str) -> pl.Seri
             cells.str.split(separator), lambda items: items.str.strip_chars().replace("", None)
         )
     refuse(~cells.str.contains(_BRACKETED), cells, "is not a whole list, as others are", argument)
-    with suppress(pl.exceptions.PolarsError):
-        return cells.str.json_decode(pl.List(pl.String))
+    if (lists := _from_json(cells, pl.String())) is not None:
+        return lists
     inside = _unwrapped(cells).str.strip_chars().str.slice(1).str.head(-1)
     by_comma = inside.str.extract_all(rf"{_QUOTED}|[^,\s][^,]*")
     by_space = inside.str.extract_all(rf"{_QUOTED}|\S+")
     items = by_comma.zip_with(inside.str.contains(",").fill_null(False), by_space)
-    return each(items, lambda flat: _items(flat, argument))
+    return each(items, lambda items: _items(items, argument))
 
 
 def split_labels(cells: pl.Series, separator: str | None) -> pl.Series:
@@ -168,7 +180,7 @@ def split_maps(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
     refuse(~cells.str.contains(_BRACKETED), cells, "is not a whole map, as others are", "scores")
     words = _unwrapped(cells).str.extract_all(rf"{_QUOTED}|[^\s,:\[\](){{}}]+")
     refuse(words.list.len() % 2 == 1, cells, "does not pair candidates with scores", "scores")
-    words = each(words, lambda flat: _items(flat, "scores"))
+    words = each(words, lambda items: _items(items, "scores"))
     return words.list.gather_every(2), words.list.gather_every(2, offset=1)
 
 
@@ -176,6 +188,16 @@ def refuse(bad: pl.Series, cells: pl.Series, problem: str, argument: str) -> Non
     if bad.any():
         row = bad.arg_true()[0]
         raise InputError(f"{cells[row]!r:.60} {problem}", argument, row)
+
+
+def _from_json(cells: pl.Series, item: pl.DataType) -> pl.Series | None:
+    """The quick way, for cells that are all JSON."""
+    try:
+        lists = cells.cast(pl.String).str.json_decode(pl.List(item))
+    except pl.exceptions.PolarsError:
+        return None
+    # Polars decodes the cells as one text, so "[1],[2]" would become two rows.
+    return lists if len(lists) == len(cells) else None
 
 
 def _unwrapped(cells: pl.Series) -> pl.Series:

@@ -85,16 +85,19 @@ class Chunk:
 
 def _comparable(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Make up for what a format did to one side's integers: made them text, or floats."""
-    answers = _flat(labels)
+    answers = cells.flat(labels)
     if answers.dtype != pl.String:
         return labels, candidates
     kind = candidates.dtype.inner  # type: ignore[attr-defined]
     if answers.head(1).str.contains(".", literal=True).any():
         whole = cells.ids(answers.cast(pl.Float64, strict=False))
         floats = whole.dtype.is_integer() and whole.null_count() == 0
-        if floats and not cells.as_text(_flat(candidates)).str.contains(".", literal=True).any():
+        if (
+            floats
+            and not cells.as_text(cells.flat(candidates)).str.contains(".", literal=True).any()
+        ):
             labels = cells.each(labels, lambda flat: cells.as_text(flat.cast(pl.Float64)))
-    if kind.is_integer() and _flat(labels).str.contains(r"^-?\d+$").all():
+    if kind.is_integer() and cells.flat(labels).str.contains(r"^-?\d+$").all():
         candidates = cells.as_text(candidates)
     return labels, candidates
 
@@ -102,7 +105,7 @@ def _comparable(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl
 def _named(labels: pl.Series, classes: list[str]) -> pl.Series:
     """Labels spelt as the header spells their classes."""
     labels = cells.as_text(labels)
-    strangers = set(_flat(labels).unique()) - set(classes)
+    strangers = set(cells.flat(labels).unique()) - set(classes)
     if not strangers:
         return labels
     folded = {fold(name): name for name in classes}
@@ -116,7 +119,3 @@ def _named(labels: pl.Series, classes: list[str]) -> pl.Series:
     if str(NO_LABEL) in strangers:
         renames[str(NO_LABEL)] = None
     return cells.each(labels, lambda flat: flat.replace(renames))
-
-
-def _flat(values: pl.Series) -> pl.Series:
-    return (values.explode() if cells.is_list(values.dtype) else values).drop_nulls()

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from stream_topk.files.chemistry import DERIVED
 from stream_topk.files.layout import Layout
 from stream_topk.schema.errors import InputError
 
@@ -26,6 +26,8 @@ _WIDE_PREFIXES = {
     "scores": re.compile(r"((?:scores?|p|prob|proba|logit)_).+"),
     "candidates": re.compile(r"((?:candidates?|cand|pred|prediction|top|guess)_?)\d+"),
 }
+_USUAL_ROLES = {name: role for role, names in USUAL_NAMES.items() for name in names}
+_LETTER = re.compile(r"[^\W\d_eE]")
 _SHOWN_COLUMNS = 40
 
 
@@ -40,27 +42,21 @@ def natural(name: str) -> list[str | int]:
 
 def role_of(name: str, layout: Layout) -> str | None:
     """What a column of this name holds, if anything."""
-    for role, usual in USUAL_NAMES.items():
-        given = getattr(layout, role)
-        if fold(name) in usual if given is None else given and _pattern(given).fullmatch(name):
+    for role in USUAL_NAMES:
+        if (given := getattr(layout, role)) and _pattern(given).fullmatch(name):
             return role
-    return None
+    usual = _USUAL_ROLES.get(fold(name))
+    return usual if usual and getattr(layout, usual) is None else None
 
 
 def recognised(names: Sequence[str], layout: Layout) -> int:
     """How many roles and strata these names cover."""
-    roles = {role_of(name, layout) or role_of(name, Layout()) for name in names} - {None}
-    wide = {
-        role for role, form in _WIDE_PREFIXES.items() for name in names if form.match(fold(name))
-    }
-    return len(roles | wide) + len({*map(fold, names)} & {*map(fold, layout.by)})
-
-
-def has_label_and_strata(names: Sequence[str], layout: Layout) -> bool:
-    roles = {role_of(name, layout) for name in names}
-    labelled = layout.labels or not roles.isdisjoint({"label", "relevant", "rank"})
-    strata = {*map(fold, layout.by)} - {*DERIVED}
-    return bool(labelled) and strata <= {*map(fold, names)}
+    words = {name: fold(name) for name in names if _LETTER.search(name)}
+    roles = {role_of(name, layout) or _USUAL_ROLES.get(word) for name, word in words.items()}
+    for role, form in _WIDE_PREFIXES.items():
+        if sum(bool(form.fullmatch(word)) for word in words.values()) > 1:
+            roles.add(role)
+    return len(roles - {None}) + len({*words.values()} & {*map(fold, layout.by)})
 
 
 class Columns:
@@ -128,6 +124,7 @@ class Columns:
         return patterns[0] if patterns else ""
 
 
+@lru_cache
 def _pattern(given: str) -> re.Pattern[str]:
     parts = (
         r"[\s_-]+".join(map(re.escape, re.split(r"[\s_-]+", part))) for part in given.split("*")

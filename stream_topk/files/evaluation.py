@@ -4,7 +4,7 @@ from concurrent.futures import Executor
 from dataclasses import fields, replace
 from typing import Any
 
-from stream_topk.files.backfill import Counter, backfill, dask_executor
+from stream_topk.files.backfill import CountTask, backfill, dask_executor
 from stream_topk.files.layout import Layout
 from stream_topk.files.paths import Paths
 from stream_topk.files.source import Progress, open_source
@@ -43,7 +43,7 @@ def evaluate(
     layout = Layout(**{name: options[name] for name in options if name in _LAYOUT})
     if layout.time is None and not (settings.windows or history):
         layout = replace(layout, time="")
-    count = Counter(settings.counting(), HISTORY_SECONDS if history else None)
+    count = CountTask(settings.counting(), HISTORY_SECONDS if history else None)
     with open_source(files, layout.serving(settings)) as source:
         source.require_labelled_cases()
         if executor is not None:

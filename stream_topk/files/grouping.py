@@ -71,7 +71,7 @@ def _labels_are_grades(rows: pl.DataFrame) -> bool:
     if cells.is_list(rows.schema["label"]):
         return False
     labels = cells.as_text(rows["label"]).drop_nulls()
-    if not labels.str.contains(r"(?i)^(-?\d(\.\d+)?|true|false)$").all():
+    if not cells.are_grades(labels):
         return False
     if (
         "candidates" not in rows

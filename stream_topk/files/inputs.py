@@ -12,7 +12,8 @@ from stream_topk.files.columns import USUAL_NAMES, fold
 from stream_topk.files.formats.table import ROW, Table, reading
 from stream_topk.files.layout import Layout
 from stream_topk.files.paths import partition_values
-from stream_topk.files.plan import Cell, Plan, Row
+from stream_topk.files.plan import Plan, Row
+from stream_topk.files.probes import Cell
 from stream_topk.schema.errors import InputError
 
 # A standard frame has ROW, INPUT, a column named for each role it has, and one for each stratum.
@@ -131,10 +132,11 @@ class Input:
             values = values.map.get(name)
         if name in self.layout.numeric:
             return cells.numbers(values, name, self.table.decimal_comma)
-        if values.dtype != pl.String:
+        if self.table.typed or values.dtype != pl.String:
             return values
         # Spreadsheets and pandas spell a flag their own ways.
         spellings = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+        values = values.str.strip_chars().str.normalize("NFC")
         return values.replace(spellings | {cells.JSON_NAN: None})
 
 

@@ -30,7 +30,8 @@ def find_files(paths: Paths, scratch: Path) -> list[File]:
     found: dict[str, File] = {}
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         for file in _expand(os.fspath(path), scratch):
-            found.setdefault(file.path, file)
+            if found.setdefault(file.path, file) is not file:
+                log.warning("%s: given more than once, and read once", file.name)
     if not found:
         raise InputError("give at least one file, or - for standard input")
     return list(found.values())

@@ -22,7 +22,7 @@ from stream_topk.files.joining import join_by_id, join_by_row
 from stream_topk.files.layout import Layout
 from stream_topk.files.partitions import by_id
 from stream_topk.files.paths import Paths, find_files, partition_values
-from stream_topk.files.plan import Row, plan_table
+from stream_topk.files.plan import NO_PREDICTIONS, Row, plan_table
 from stream_topk.schema.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Source:
         if not self._by_id():
             for each in self.labels:
                 if not self.predictions and "id" not in each.plan.single:
-                    raise _missing(each, *_NO_PREDICTIONS)
+                    raise _missing(each, *NO_PREDICTIONS)
                 if each.plan.row is Row.JUDGEMENT or any(p.plan.labelled for p in self.predictions):
                     lacking = next(i for i in self.inputs if "id" not in i.plan.single)
                     cure = f"{each.name} holds only labels, to be joined by id; name it with --id"
@@ -107,7 +107,7 @@ class Source:
 
     def require_labelled_cases(self) -> None:
         if not self.predictions:
-            raise _missing(self.labels[0], *_NO_PREDICTIONS)
+            raise _missing(self.labels[0], *NO_PREDICTIONS)
         for each in self.predictions:
             if not (self.labels or each.plan.labelled):
                 cure = "name it with --label, or give a file of labels with --labels"
@@ -161,13 +161,6 @@ class Source:
 
 def _weight(file: File) -> int:
     return 1 if file.remote else max(1, Path(file.path).stat().st_size)
-
-
-_NO_PREDICTIONS = (
-    "column of scores, candidates or ranks",
-    "name it with --scores, --candidates or --rank (with a pattern such as 'p_*' for a column"
-    " per class), or, for beam-search text, give the targets with --labels",
-)
 
 
 def _open(file: File, layout: Layout, scratch: Path, labels: bool) -> Table:

@@ -11,7 +11,8 @@ import pytest
 import xlsxwriter
 
 from stream_topk import InputError, evaluate
-from stream_topk.files.formats import arrays, text
+from stream_topk.files.formats import arrays, columnar, text
+from stream_topk.files.formats.table import File
 from tests.files.sample import (
     FLAT,
     SETTINGS,
@@ -47,6 +48,7 @@ def small_blocks(monkeypatch):
         pytest.param(CLEAN.encode("utf-16"), id="utf-16"),
         pytest.param(CLEAN.encode("utf-16-le"), id="utf-16 without bom"),
         pytest.param(CLEAN.encode("cp1252"), id="windows"),
+        pytest.param(CLEAN.replace("São", "Sa\u0303o", 1), id="decomposed accent"),
         pytest.param(CLEAN.replace("\n", "\r\n"), id="crlf"),
         pytest.param(CLEAN.replace("\n", "\r"), id="cr"),
         pytest.param(WIDE.write_csv(separator=";", decimal_comma=True), id="decimal commas"),
@@ -150,6 +152,33 @@ def test_the_sheet_with_cases_is_found_below_its_title(tmp_path):
         evaluate(path)
     with pytest.raises(InputError, match="no sheet 'Other'; it has Notes, Run"):
         evaluate(path, part="Other")
+
+
+def test_worksheet_numbers_are_exact_and_error_cells_are_not_padding(tmp_path):
+    rows = [["p_007", "p_7", "label"], [2e-12, 1e-12, "007"], [0.1 + 1e-13, 0.1, 7]]
+    for name, extra in [("a.xlsx", []), ("b.xlsx", [[0.1, math.nan, "007"]])]:
+        with xlsxwriter.Workbook(tmp_path / name, {"nan_inf_to_errors": True}) as book:
+            sheet = book.add_worksheet()
+            for row, values in enumerate(rows + extra):
+                sheet.write_row(row, 1, values)
+    evaluator = evaluate(tmp_path / "a.xlsx", k=1)
+    assert (overall(evaluator), overall(evaluator, "tied")) == ([1], [0])
+    with pytest.raises(InputError, match="row 4, column p_7: '#ERROR' is not a number"):
+        evaluate(tmp_path / "b.xlsx")
+
+
+def test_row_groups_too_large_to_decode_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(columnar, "WHOLE_BYTES", 0)
+    monkeypatch.setattr(columnar, "SPAN_BYTES", 1000)
+    frame_of(CASES).write_parquet(path := tmp_path / "a.parquet", row_group_size=25)
+    assert counted(evaluate(path, **SETTINGS)) == expected(CASES)
+    table = columnar.Parquet(File("a", str(path)))
+    for size in (4, 22, 100):
+        blocks = [block for part in table.split(size) for block in part.blocks(["id"])]
+        assert pl.concat(blocks).rows() == [(case["id"], n) for n, case in enumerate(CASES, 1)]
+    assert [part.rows for part in table.split(22)] == [
+        group.stop - group.start for group in table.groups
+    ]
 
 
 def test_json_as_python_writes_it(tmp_path):
@@ -258,6 +287,22 @@ def test_beam_search_text(tmp_path):
         evaluate(beams, labels=targets, beam=5)
     with pytest.raises(InputError, match="give the targets with --labels"):
         evaluate([beams, targets])
+
+
+def test_words_among_beams_are_not_taken_for_a_header(tmp_path):
+    (tmp_path / "pred.txt").write_text("one\nanswer\ntime\nscore\n")
+    (tmp_path / "tgt.txt").write_text("one\nscore\n")
+    assert overall(evaluate(tmp_path / "pred.txt", labels=tmp_path / "tgt.txt")) == [1, 2, 2]
+
+
+def test_json_labels_may_mix_and_cases_may_have_steps(tmp_path):
+    rows = [{"candidates": ["a", 'b"'], "label": label} for label in (["x", 'b"'], "a", [])]
+    assert overall(evaluate(write(rows, tmp_path / "a.jsonl"))) == [1, 2, 2]
+    rows = [
+        {"scores": [[0.9, 0.1], [0.8, 0.2]], "labels": labels} for labels in ([0, 1], [0, -100])
+    ]
+    evaluator = evaluate(write(rows, tmp_path / "a.jsonl"), k=1)
+    assert (overall(evaluator), overall(evaluator, "n")) == ([2], [3])
 
 
 def test_trec_queries_without_results_are_misses(tmp_path, caplog):

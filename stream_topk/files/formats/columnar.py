@@ -14,10 +14,11 @@ from pyarrow import parquet
 
 from stream_topk.files.formats.table import BLOCK_ROWS, File, Table, numbered
 
-SPAN_BYTES = 40 << 20
-"""Row groups are decoded together up to this size, and in pieces beyond it."""
+SPAN_BYTES = 24 << 20
+"""Small row groups are decoded together, and huge ones in pieces, of about this size."""
+WHOLE_BYTES = 128 << 20
+"""The largest row group that is decoded whole."""
 _HEAD_ROWS = 1000
-_VALUE_BYTES = {"BYTE_ARRAY": 16, "INT64": 8, "DOUBLE": 8}
 
 
 class RowGroup(NamedTuple):
@@ -85,12 +86,9 @@ class Parquet(Scanned):
         self.groups = []
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
-            leaves = map(group.column, range(group.num_columns))
-            values = sum(
-                leaf.num_values * _VALUE_BYTES.get(leaf.physical_type, 4) for leaf in leaves
-            )
+            size = sum(_decoded_bytes(group.column(leaf)) for leaf in range(group.num_columns))
             start, self.rows = self.rows, self.rows + group.num_rows
-            self.groups.append(RowGroup(number, start, self.rows, values + group.total_byte_size))
+            self.groups.append(RowGroup(number, start, self.rows, size))
 
     def split(self, rows: int) -> Iterator[Self]:
         for part in super().split(rows):
@@ -106,11 +104,11 @@ class Parquet(Scanned):
     def _frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         for span in self._spans():
             start, stop = max(span.start, self.start), min(span.stop, self.start + self.rows)
-            if span.decoded_bytes <= SPAN_BYTES:
+            if span.decoded_bytes <= WHOLE_BYTES:
                 yield self._scan().select(columns).slice(start, stop - start).collect()
                 continue
             row = span.start
-            rows = max(1, (span.stop - row) * (SPAN_BYTES // 2) // span.decoded_bytes)
+            rows = max(1, (span.stop - row) * SPAN_BYTES // span.decoded_bytes)
             for batch in self._batches(columns, [span.number], rows):
                 yield batch.head(stop - row).slice(max(0, start - row))
                 if (row := row + batch.height) >= stop:
@@ -145,7 +143,7 @@ class Ipc(Table):
         super().__init__(file)
         self.stream = stream
         with self._open() as (reader, _):
-            self.schema = pl.DataFrame(reader.schema.empty_table()).schema
+            self.schema = pl.Schema(reader.schema)
         self.columns = self.schema.names()
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -164,3 +162,10 @@ class Ipc(Table):
     def _open(self) -> Iterator[tuple[Any, Any]]:
         with pa.OSFile(self.file.path) as stored:
             yield (pa.ipc.open_stream if self.stream else pa.ipc.open_file)(stored), stored
+
+
+def _decoded_bytes(leaf: Any) -> int:
+    """About what one column of a row group takes, with a share for its bytes as stored."""
+    width = {"BYTE_ARRAY": 16, "INT64": 8, "DOUBLE": 8}.get(leaf.physical_type, 4)
+    text = leaf.total_uncompressed_size if leaf.physical_type == "BYTE_ARRAY" else 0
+    return int(width * leaf.num_values + text + leaf.total_compressed_size // 2)

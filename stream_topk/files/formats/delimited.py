@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import fastexcel
 import polars as pl
@@ -31,7 +32,7 @@ class Delimited(TextTable):
             ),
             key=lambda guess: guess[0],
         )
-        self.has_header = merit[0] > 0
+        self.has_header = merit[0] > 1 or (merit[0] == 1 and (self.header == 0 or merit[1] > 1))
         self.padded = f"{self.separator} " in lines[self.header]
         self.decimal_comma = self.separator != ","
         self.columns = _names(cells)
@@ -64,6 +65,7 @@ class Delimited(TextTable):
 class Workbook(Table):
     """The named worksheet, or the only one with a recognisable header."""
 
+    typed = False
     decimal_comma = True
 
     def __init__(self, file: File, layout: Layout) -> None:
@@ -93,8 +95,18 @@ class Workbook(Table):
 
 
 def _sheet(book: fastexcel.ExcelReader, name: str, rows: int | None = None) -> pl.DataFrame:
-    sheet = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes="string")
-    return sheet.to_polars()
+    load = partial(book.load_sheet, name, header_row=None, skip_rows=0, n_rows=rows)
+    batch, errors = load(dtypes="string").to_arrow_with_errors()
+    columns = pl.DataFrame(batch).get_columns()
+    # An error such as #NUM! comes as an empty cell, which among scores would pass for padding.
+    for error in errors.errors if errors else ():
+        row, column = error.offset_position
+        columns[column][row] = "#ERROR"
+    # As text, numbers are rounded to nine decimals, which would make small scores tie.
+    for place, numbers in enumerate(load(dtypes="float").to_polars()):
+        rounded = (columns[place].cast(pl.Float64, strict=False) != numbers).fill_null(False)
+        columns[place] = numbers.cast(pl.String).zip_with(rounded, columns[place])
+    return pl.DataFrame(columns)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -107,8 +119,8 @@ def _cells(line: str, separator: str) -> list[str]:
 def _merit(cells: Sequence[str], layout: Layout) -> tuple[int, int]:
     """How much a row looks like the header: by names that mean something, then by width."""
     filled = [cell for cell in cells if cell.strip()]
-    known = recognised(filled, layout)
-    return known, min(len(filled), 2)
+    # Capped, so that no later row of ordinary words can outdo a real header.
+    return min(recognised(filled, layout), 2), min(len(filled), 2)
 
 
 def _names(cells: Sequence[str]) -> list[str]:
@@ -131,6 +143,5 @@ def _data_rows(block: pl.DataFrame, header: list[str], columns: Sequence[str]) -
         empty = pl.all_horizontal(cell == "" for cell in cells)
         again = pl.all_horizontal(cell == name for cell, name in zip(cells, header, strict=True))
         block = block.filter(~pl.col(ROW).is_in(suspects.filter(empty | again)[ROW].implode()))
-    return block[[*columns, ROW]].with_columns(
-        pl.col(pl.String).str.strip_chars().replace("", None)
-    )
+    trimmed = block[[*columns, ROW]].with_columns(pl.col(pl.String).str.strip_chars())
+    return trimmed.with_columns(pl.when(pl.col(pl.String) != "").then(pl.col(pl.String)))

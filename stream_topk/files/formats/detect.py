@@ -9,7 +9,6 @@ from zipfile import ZipFile
 
 import polars as pl
 
-from stream_topk.files.columns import has_label_and_strata
 from stream_topk.files.formats import lines as plain
 from stream_topk.files.formats.arrays import Npy, Npz
 from stream_topk.files.formats.columnar import Ipc, Parquet, Scanned
@@ -83,7 +82,7 @@ def _text(file: File, head: bytes, layout: Layout, labels: bool) -> Table:
         raise InputError("is empty")
     suffix = suffix_of(file.name)
     if _JSON_START.match(text) or suffix in ("json", "jsonl", "ndjson"):
-        return JsonRecords(file, encoding, text, lambda keys: has_label_and_strata(keys, layout))
+        return JsonRecords(file, encoding, text, layout)
     lines = text.split("\n", 100)[:100]
     if (table := Delimited(file, encoding, lines, layout)).has_header:
         return table
@@ -96,7 +95,8 @@ def _text(file: File, head: bytes, layout: Layout, labels: bool) -> Table:
         return plain.Trec(file, encoding, plain.RUN_FIELDS)
     if all(map(plain.TREC_JUDGEMENT.fullmatch, first[:3])):
         return plain.Trec(file, encoding, plain.JUDGEMENT_FIELDS)
-    if suffix in ("csv", "tsv") and not (len(table.columns) == 1 and first[0][0].isdecimal()):
+    named_table = suffix in ("csv", "tsv") and not first[0][0].isdecimal()
+    if named_table or (len(table.columns) > 1 and not (labels or layout.labels or layout.beam)):
         return table
     return plain.Lines(file, encoding, layout.join_tokens)
 

@@ -6,15 +6,18 @@ All three become lines of records for Polars. Scalars are read as text, as in a 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import polars as pl
 
 from stream_topk.files.cells import JSON_NAN
-from stream_topk.files.formats.table import BLOCK_BYTES, ROW, File
-from stream_topk.files.formats.text import FIRST_BLOCK_BYTES, MAX_ROW_BYTES, TextTable, split_lines
+from stream_topk.files.chemistry import DERIVED
+from stream_topk.files.columns import fold, role_of
+from stream_topk.files.formats.table import BLOCK_BYTES, ROW, File, numbered
+from stream_topk.files.formats.text import FIRST_BLOCK_BYTES, MAX_ROW_BYTES, TextTable
+from stream_topk.files.layout import Layout
 from stream_topk.schema.errors import InputError
 
 _TEXT = pl.String()
@@ -27,10 +30,8 @@ _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
 
 class JsonRecords(TextTable):
-    def __init__(
-        self, file: File, encoding: str, head: str, complete: Callable[[list[str]], bool]
-    ) -> None:
-        """A record may leave keys out, so look until the keys seen are `complete`."""
+    def __init__(self, file: File, encoding: str, head: str, layout: Layout) -> None:
+        """A record may leave keys out, so this looks on until it has seen a label and the strata."""
         super().__init__(file, encoding)
         self.form = _form(head.lstrip(), file.name)
         kinds: dict[str, pl.DataType | None] = {}
@@ -41,11 +42,11 @@ class JsonRecords(TextTable):
                 row += 1
                 for key, value in record.items():
                     if kinds.get(key) is None or kinds[key] == _EMPTY:
-                        kinds[key] = _dtype(value) or kinds.get(key)
+                        kinds[key] = _dtype(value, role_of(key, layout)) or kinds.get(key)
                     if isinstance(value, dict) and len(self.inner[key]) < _MOST_INNER_NAMES:
                         self.inner[key].update(value)
             names = [key for key, kind in kinds.items() if kind is not None and kind != _EMPTY]
-            if complete([*names, *chain.from_iterable(self.inner.values())]):
+            if _complete([*names, *chain.from_iterable(self.inner.values())], layout):
                 break
         settled = {key: pl.List(_TEXT) if kind == _EMPTY else kind for key, kind in kinds.items()}
         self.schema = pl.Schema({key: kind or _TEXT for key, kind in settled.items()})
@@ -57,11 +58,13 @@ class JsonRecords(TextTable):
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         row = 1
         for text in self._lines():
-            filled = split_lines(text) != ""
-            rows = (filled.arg_true().cast(pl.Int64) + row).alias(ROW)
-            if len(rows):
-                yield self._parse(text, columns, row).with_columns(rows)
-            row += len(filled)
+            block, lines = self._parse(text, columns, row), text.count("\n", 0, -1) + 1
+            if block.height == lines:
+                yield numbered(block, row)
+            else:
+                rows = [n for n, line in enumerate(text.split("\n"), row) if line.strip()]
+                yield block.with_columns(pl.Series(ROW, rows, pl.Int64))
+            row += lines
 
     def _parse(self, text: str, columns: Sequence[str], first_row: int) -> pl.DataFrame:
         schema = {name: self.schema[name] for name in columns}
@@ -120,6 +123,12 @@ class JsonRecords(TextTable):
                     " write JSON Lines or an array of records, which stream"
                 )
         return map(json.dumps, _document_records(json.loads(text)))
+
+
+def _complete(keys: list[str], layout: Layout) -> bool:
+    roles = {role_of(key, layout) for key in keys}
+    labelled = layout.labels or not roles.isdisjoint({"label", "relevant", "rank"})
+    return bool(labelled) and {*map(fold, layout.by)} <= {*map(fold, keys), *DERIVED}
 
 
 def _form(head: str, name: str) -> str:
@@ -188,11 +197,12 @@ def _records(text: str, first_row: int) -> Iterator[tuple[int, dict[str, Any]]]:
         yield row, record
 
 
-def _dtype(value: Any) -> pl.DataType | None:
+def _dtype(value: Any, role: str | None) -> pl.DataType | None:
     """How to read a key that has this value."""
     if isinstance(value, dict):
         return pl.Map(_TEXT, _TEXT)
-    if not isinstance(value, list):
+    # One case may have a single label and the next a list, which as text can share a column.
+    if role == "label" or not isinstance(value, list):
         return None if value is None else _TEXT
     items = [item for item in value if item is not None]
     if not items:
@@ -200,5 +210,6 @@ def _dtype(value: Any) -> pl.DataType | None:
     if isinstance(items[0], dict):
         return pl.List(pl.Struct(dict.fromkeys(items[0], _TEXT)))
     if isinstance(items[0], list):
-        return pl.List(pl.List(_TEXT))
+        steps = items[0] and isinstance(items[0][0], float)
+        return pl.List(_NUMBERS if steps else pl.List(_TEXT))
     return _NUMBERS if any(isinstance(item, float) for item in items) else pl.List(_TEXT)

@@ -18,7 +18,7 @@ from stream_topk.schema.errors import InputError
 ROW = "\0row"
 """Each block's extra column: the row in the file, from 1, counting any lines above the data."""
 BLOCK_BYTES = 8 << 20
-BLOCK_ROWS = 100_000
+BLOCK_ROWS = 1 << 17
 
 _DAMAGE = (
     pl.exceptions.PolarsError,
@@ -51,6 +51,8 @@ class Table(ABC):
     """Opening one reads only enough to know its columns. It holds no open file, so it pickles."""
 
     columns: list[str]
+    typed = True
+    """Whether its values have types, rather than all being text."""
     decimal_comma = False
     """Whether a comma between digits may be a decimal mark."""
     own_names = False

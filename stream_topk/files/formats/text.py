@@ -50,6 +50,8 @@ def encoding_of(head: bytes, given: str | None) -> str:
 
 
 class TextTable(Table):
+    typed = False
+
     def __init__(self, file: File, encoding: str) -> None:
         super().__init__(file)
         self.encoding = encoding
@@ -77,13 +79,10 @@ class TextTable(Table):
         """Blocks of a trimmed `line` and its ROW."""
         row = 1
         for text in self.text():
-            block = numbered(split_lines(text).to_frame("line"), row)
+            lines = pl.Series("line", [text.removesuffix("\n")]).str.split("\n").explode()
+            block = numbered(lines.str.strip_chars().to_frame(), row)
             row += block.height
             yield block
-
-
-def split_lines(text: str) -> pl.Series:
-    return pl.Series([text.removesuffix("\n")]).str.split("\n").explode().str.strip_chars()
 
 
 def _rest_of_row(lines: IO[str], block: str, quote: str | None) -> str:
