@@ -1,11 +1,10 @@
 """The system's Chromium, driven by Playwright."""
 
-import os
-import shutil
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import sync_playwright
+
+from tests.tools import program
 
 OFFLINE = [
     "--disable-gpu",
@@ -20,12 +19,9 @@ OFFLINE = [
 
 @contextmanager
 def chromium():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        give_up = pytest.fail if os.environ.get("STREAM_TOPK_REQUIRE_TOOLS") == "1" else pytest.skip
-        give_up("chromium is not on PATH")
+    executable = program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        browser = playwright.chromium.launch(executable_path=executable, args=OFFLINE)
         try:
             yield browser
         finally:

@@ -10,7 +10,7 @@ from cyclopts import Parameter, validators
 
 def demo(
     *,
-    seconds: Annotated[float, Parameter(validator=validators.Number(gte=0))] = 25,
+    seconds: Annotated[float, Parameter(validator=validators.Number(gte=0))] = 20,
     keep: Annotated[bool, Parameter(negative=())] = False,
 ) -> None:
     """Watch a simulated model drift and recover, through a real socket and daemon.
@@ -24,7 +24,8 @@ def demo(
     keep
         Leave the daemon and its dashboard running afterwards, until Ctrl-C.
     """
-    print("Simulated model, simulated time; real socket, daemon and alerts.", flush=True)
+    print("Simulated model, simulated time; real socket, daemon and alerts.")
+    print("Starting the daemon. The first run also compiles its kernels.", flush=True)
     from stream_topk.cli.story import Story
 
     with TemporaryDirectory(prefix="stream-topk-demo-") as folder:

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
@@ -27,7 +27,7 @@ from stream_topk.views.live import STATUS_PATH, Screen, Status
 from stream_topk.views.terminal import print_alerts
 
 LABEL_DELAY, SHIFT, FIX, END = 10, 35, 58, 100
-"""In simulated minutes."""
+"""In simulated minutes. The story runs past its end while anything still fires."""
 NARRATION = {
     0: f"A model names {CASES_PER_MINUTE:,} molecules a minute. "
     f"Each label comes back from the lab {LABEL_DELAY} minutes later.",
@@ -35,7 +35,7 @@ NARRATION = {
     SHIFT + LABEL_DELAY: "The late labels of the larger molecules start to arrive.",
     FIX: "The on-call engineer routes the larger molecules to another model.",
 }
-TABLES_AT = (SHIFT - 1, FIX - 1, END - 1)
+TABLES_AT = (SHIFT - 1, FIX - 1)
 
 
 class Story:
@@ -50,7 +50,9 @@ class Story:
         self.pace = seconds / END
         self.now = (time.time() // 60 - END) * 60
         self.console = Console(highlight=False, markup=False)
+        self.labelled = 0
         self.told: set[str] = set()
+        """The kinds of alert that the reader knows to be firing."""
 
     async def play(self, keep: bool) -> None:
         # The story prints each alert itself.
@@ -74,7 +76,9 @@ class Story:
         at_the_lab: deque[tuple[Any, Any]] = deque()
         live = Live(console=self.console, auto_refresh=False, transient=True)
         with live, Producer(self.engine.addresses["listen"], timeout=300) as producer:
-            for minute in range(END):
+            for minute in range(2 * END):
+                if minute >= END and not self.told:
+                    break
                 pause = asyncio.create_task(asyncio.sleep(self.pace))
                 if minute in NARRATION:
                     self._say(minute, NARRATION[minute])
@@ -86,9 +90,11 @@ class Story:
                 await asyncio.to_thread(producer.send, **batch, ids=ids, time=times)
                 if minute >= LABEL_DELAY:
                     producer.send_labels(*at_the_lab.popleft())
+                    self.labelled += CASES_PER_MINUTE
                 await asyncio.to_thread(producer.flush)
                 await self._show(minute, live)
                 await pause
+        await self._print_table()
 
     async def _show(self, minute: int, live: Live) -> None:
         engine = self.engine
@@ -96,11 +102,14 @@ class Story:
         await engine.run(engine.monitor.tick, self.now)
         self._tell(await engine.run(engine.monitor.firing), await engine.run(engine.monitor.alerts))
         if minute in TABLES_AT:
-            while engine.snapshot["n"].max() != (minute + 1 - LABEL_DELAY) * CASES_PER_MINUTE:
-                await engine.next_snapshot()
-            self.console.print("", Screen(await self._status(), alerts=0), crop=False)
-        if self.console.is_terminal and minute < END - 1:
-            live.update(Screen(await self._status(), alerts=0), refresh=True)
+            await self._print_table()
+        if self.console.is_terminal:
+            live.update(Group("", Screen(await self._status(), alerts=0)), refresh=True)
+
+    async def _print_table(self) -> None:
+        while self.engine.snapshot["n"].max() != self.labelled:
+            await self.engine.next_snapshot()
+        self.console.print("", Screen(await self._status(), alerts=0), crop=False)
 
     def _tell(self, firing: list[Alert], events: list[Alert]) -> None:
         """Each kind of alert once as it starts and once as it ends; the tables show the rest."""

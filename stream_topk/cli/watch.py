@@ -10,6 +10,7 @@ from stream_topk.schema.config import Config
 from stream_topk.schema.errors import InputError
 
 REFRESH_SECONDS = 1
+STALE_SECONDS = 5
 
 
 def watch(
@@ -65,6 +66,8 @@ async def _follow(url: str, query: dict[str, str], once: bool) -> None:
             live.refresh()
             await asyncio.sleep(REFRESH_SECONDS)
             try:
-                live.update(Screen(await ask(url, STATUS_PATH, Status, query)))
+                async with asyncio.timeout(STALE_SECONDS):
+                    live.update(Screen(await ask(url, STATUS_PATH, Status, query)))
             except OSError as error:
-                live.update(banner("unknown", f"Disconnected, trying again: {error}"))
+                reason = str(error) or f"no answer within {STALE_SECONDS} seconds"
+                live.update(banner("unknown", f"Disconnected, trying again: {reason}"))

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import zlib
 from functools import cache
+from time import monotonic
 
 import msgspec
 from aiohttp import web
@@ -16,6 +17,7 @@ from stream_topk.views.markup import ASSET_TYPES, asset, content_policy
 from stream_topk.views.scene import Scene
 from stream_topk.views.selection import Selection
 
+_REST_PER_SECOND_OF_WORK, _LONGEST_REST_SECONDS = 2, 1
 _PAGE_HEADERS = {
     "Content-Security-Policy": content_policy("'self'", "'self'") + "; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
@@ -24,14 +26,16 @@ _PAGE_HEADERS = {
 
 
 def routes(engine: Engine) -> list[web.RouteDef]:
-    # However many people watch, counting waits for one scene at a time.
-    turn = asyncio.Lock()
+    # However many people watch, scenes take turns and leave counting most of its thread.
+    turn, rested_at = asyncio.Lock(), 0.0
 
     async def scene_for(request: web.Request) -> Scene:
+        nonlocal rested_at
         asked = Selection.from_query(request.query)
         async with turn:
-            snapshot, now = engine.snapshot, engine.clock()
-            scene = await engine.run(Scene, engine.monitor, engine.config, snapshot, now, asked)
+            await asyncio.sleep(rested_at - monotonic())
+            scene, work = await engine.run(_timed_scene, engine, asked)
+            rested_at = monotonic() + min(_REST_PER_SECOND_OF_WORK * work, _LONGEST_REST_SECONDS)
             if scene.focus:
                 await asyncio.to_thread(lambda: scene.add_history(read_history(engine.config.data)))
         health = engine.health()
@@ -43,7 +47,8 @@ def routes(engine: Engine) -> list[web.RouteDef]:
 
     async def view(request: web.Request) -> web.Response:
         scene = await scene_for(request)
-        return _json(await asyncio.to_thread(dashboard.view, scene, engine.health()))
+        refusal = engine.intake.refused[-1].reason if engine.intake.refused else None
+        return _json(await asyncio.to_thread(dashboard.view, scene, engine.health(), refusal))
 
     async def status(request: web.Request) -> web.Response:
         return _json(status_of(await scene_for(request)))
@@ -54,6 +59,12 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         web.get("/api/v1/view", view),
         web.get(STATUS_PATH, status),
     ]
+
+
+def _timed_scene(engine: Engine, asked: Selection) -> tuple[Scene, float]:
+    began = monotonic()
+    scene = Scene(engine.monitor, engine.config, engine.snapshot, engine.clock(), asked)
+    return scene, monotonic() - began
 
 
 async def _static(request: web.Request) -> web.Response:

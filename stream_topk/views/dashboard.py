@@ -29,12 +29,13 @@ def shell() -> str:
     return templates.get_template("dashboard.html").render()
 
 
-def view(scene: Scene, health: Mapping[str, Any]) -> dict[str, Any]:
-    """What /api/v1/view answers."""
+def view(scene: Scene, health: Mapping[str, Any], refusal: str | None) -> dict[str, Any]:
+    """What /api/v1/view answers. `refusal` is the reason for the latest refused batch."""
     values = {
         "scene": scene,
         "address": health["addresses"].get("listen", ""),
         "troubles": _troubles(health["counters"] | scene.audit),
+        "refusal": refusal,
         "ingest": _ingest(scene, health),
         "scale": _scale(scene.strata),
     }

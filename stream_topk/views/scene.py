@@ -43,10 +43,11 @@ class Scene:
         self.audit: dict[str, int] = {}
         self.last_seen: tuple[float | None, float | None] = None, None
         self.stale = False
-        if self.verdicts:
-            if len(self.verdicts) > 1:
-                self.selection = replace(asked, model=self.model)
-            self._select(snapshot.filter(stream=self.model), watch.filter(stream=self.model))
+        if len(self.verdicts) > 1:
+            self.selection = replace(asked, model=self.model)
+        rows = snapshot.filter(stream=self.model)
+        if rows.height and self.model in monitor.evaluators:
+            self._select(rows, watch.filter(stream=self.model))
             evaluator = monitor.evaluators[self.model]
             ranks = evaluator.rank_distribution(self.window, now, only=[self.key])
             self.bands = rank_bands(ranks, evaluator.settings.depth)
@@ -84,16 +85,13 @@ class Scene:
     ) -> dict[str, status.Verdict]:
         verdicts = {}
         watched = watch.filter(k=self.config.k[0]).partition_by("stream", as_dict=True)
-        for totals in (
-            overall(snapshot)
-            .filter(pl.col("stream").is_in(list(monitor.evaluators)))
-            .partition_by("stream")
-        ):
-            stream = totals["stream"][0]
+        totals = overall(snapshot)
+        # A model whose every batch is refused has alerts and no counts.
+        for stream in sorted({*monitor.evaluators, *(alert.stream for alert in firing)}):
             cases, labels = (seen and self.now - seen for seen in monitor.last_seen(stream))
             alerts = [alert for alert in firing if alert.stream == stream]
             strata = watched.get((stream,), watch.clear())
-            evidence = status.Evidence(totals, alerts, strata, cases, labels)
+            evidence = status.Evidence(totals.filter(stream=stream), alerts, strata, cases, labels)
             verdicts[stream] = status.judge(evidence, self.config.alerts)
         return verdicts
 

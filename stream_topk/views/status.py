@@ -40,7 +40,7 @@ class Evidence:
     """Its snapshot; the overall rows are enough."""
     firing: list[Alert]
     watch: pl.DataFrame
-    """`by`, `stratum`, `status` and `smallest_drop`, one row for each stratum."""
+    """`by`, `stratum`, `status` and `baseline`, one row for each stratum."""
     since_cases: float | None
     since_labels: float | None
     """Seconds since the last arrived; None if that is not known."""
@@ -94,10 +94,14 @@ def judge(evidence: Evidence, alerting: Alerting) -> Verdict:
     chance = recent["chance"] or 0
     if chance < 1 and recent["accuracy"] <= chance + (recent["high"] - recent["low"]) / 2:
         return Verdict(WARN, "Accuracy is not clearly above chance", reading)
-    if (recent.get("drop_low") or 0) > alerting.tolerance:
-        detail = f"{reading} The baseline is {percent(recent['baseline'], 1)}%. No page is firing."
+    total: Mapping[str, Any] = next(
+        overall(evidence.watch).iter_rows(named=True), {"status": "learning"}
+    )
+    baseline = recent.get("baseline") or total.get("baseline") or 0
+    if baseline - recent["high"] > alerting.tolerance:
+        detail = f"{reading} The baseline is {percent(baseline, 1)}%. No page is firing."
         return Verdict(WARN, "Accuracy is below its baseline", detail)
-    return _watching(evidence.watch, alerting, reading)
+    return _watching(total["status"], evidence.watch, alerting, reading)
 
 
 def window_name(window: str) -> str:
@@ -149,14 +153,13 @@ def _alarm(firing: list[Alert]) -> Verdict:
     return Verdict(first.severity, headline, f"{detail} firing.")
 
 
-def _watching(watch: pl.DataFrame, alerting: Alerting, reading: str) -> Verdict:
+def _watching(total: str, watch: pl.DataFrame, alerting: Alerting, reading: str) -> Verdict:
     if "accuracy" not in alerting.kinds:
         return Verdict(UNKNOWN, "Accuracy alerts are turned off", reading)
-    total = next(iter(overall(watch).to_dicts()), {"status": "learning"})
-    if total["status"] == "learning":
+    if total == "learning":
         detail = f"{reading} A drop cannot page until the baseline is learned."
         return Verdict(UNKNOWN, "Still learning what is normal", detail)
-    if total["status"] != "watching":
+    if total != "watching":
         return Verdict(UNKNOWN, "Too few labelled cases to see a drop", reading)
     detail = f"{reading} No alert is firing."
     if strata := watch.height - 1:

@@ -36,7 +36,7 @@ class Printed:
             yield Segment(table.title, BOLD)
             yield Segment.line()
         for columns in parts:
-            head, *rows = _lines(columns)
+            head, *rows = aligned_lines(columns)
             rule = ("-" if options.ascii_only else "─") * _width(columns)
             body = "\n".join(rows)
             for text, style in [(rule, DIM), (head, BOLD), (rule, DIM), (body, None)]:
@@ -112,7 +112,8 @@ def _width(columns: list[Column]) -> int:
     return sum(map(_column_width, columns)) + len(GAP) * (len(columns) - 1)
 
 
-def _lines(columns: list[Column]) -> list[str]:
+def aligned_lines(columns: list[Column]) -> list[str]:
+    """The heading and rows, padded for a fixed-width font."""
     return [GAP.join(row).rstrip() for row in zip(*map(_padded, columns), strict=True)]
 
 

@@ -3,6 +3,7 @@
 import math
 from datetime import UTC, datetime
 
+from stream_topk.schema.alerting import stratum_phrase
 from stream_topk.schema.settings import ALL
 
 NOTHING = "-"
@@ -18,10 +19,7 @@ def inert(text: object) -> str:
 
 def stratum_name(by: str, stratum: str) -> str:
     """A stratum as a reader would say it: "all", "region = eu", "heavy_atoms >19"."""
-    if by == stratum == ALL:
-        return ALL
-    is_range = stratum.startswith(("<=", ">", "(")) and stratum.endswith((*"0123456789", "]"))
-    return inert(f"{by} {stratum}" if is_range else f"{by} = {stratum}")
+    return ALL if by == stratum == ALL else inert(stratum_phrase(by, stratum))
 
 
 def shortened(name: str, length: int) -> str:

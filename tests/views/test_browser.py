@@ -13,7 +13,7 @@ from stream_topk.cli.keygen import keygen
 from stream_topk.cli.report import report
 from stream_topk.store.runs import write_run
 from tests.browsers import chromium, watched_page
-from tests.daemons import PATIENCE, Daemon, overall
+from tests.daemons import PATIENCE, Embedded, overall
 from tests.views.samples import MARKUP, REFERENCE, newcombe_example, ranks
 
 LINK = '<a href="/x">a</a>'
@@ -28,8 +28,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def daemon(browser, tmp_path_factory):
-    config = '[baselines]\nfailing = "1=0.9"'
-    with Daemon(tmp_path_factory.mktemp("dashboard"), config=config) as daemon:
+    with Embedded(tmp_path_factory.mktemp("dashboard"), baselines={"failing": {1: 0.9}}) as daemon:
         yield daemon
 
 
@@ -129,17 +128,17 @@ def test_ten_thousand_strata_are_searched_and_paged_by_the_daemon(browser, daemo
 def test_an_empty_daemon_behind_a_token_then_a_lost_connection(browser, tmp_path):
     keygen(tmp_path / "keys")
     credentials = {"username": "", "password": (tmp_path / "keys/token").read_text().strip()}
-    with Daemon(tmp_path, "--keys", tmp_path / "keys") as daemon:
+    with Embedded(tmp_path, keys=tmp_path / "keys") as daemon:
         page = watched_page(browser, http_credentials=credentials)
         assert "script-src 'self';" in page.goto(daemon.url).headers["content-security-policy"]
         expect(page.locator("#status h1")).to_have_text("Waiting for the first batch")
         expect(page.locator("#welcome")).to_contain_text(f'Producer("{daemon.address}")')
-        daemon.kill()
-        expect(page.locator("#offline h1")).to_be_visible()
+        page.context.set_offline(True)
         expect(page.locator("#status h1")).to_be_hidden()
-        daemon.start()
+        page.context.set_offline(False)
         expect(page.locator("#status h1")).to_be_visible()
-        page.close()
+    expect(page.locator("#offline h1")).to_be_visible()
+    page.close()
 
 
 def test_the_report_draws_offline_and_names_stay_text(browser, tmp_path):

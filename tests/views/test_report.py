@@ -97,3 +97,11 @@ def test_any_name_survives_markdown(name):
     table = Table("", [Column("Stratum", [name], numeric=False)], [[Column("n", ["1"])]])
     parsed = Tables(GITHUB.render(markdown.table(table)))
     assert (parsed.rows[1:], parsed.inner) == ([[name, "1"]], [])
+
+
+def test_a_long_table_is_folded_but_whole(tmp_path):
+    evaluator, names = Evaluator(k=1), [MARKUP, *(f"s{i}" for i in range(400))]
+    evaluator.update(ranks=[1] * len(names), by={"id": names})
+    html = written(tmp_path, evaluator, name="report.html").partition("</main>")[0]
+    assert html.count("id = s399 *") >= 3
+    assert "<img" not in html

@@ -3,12 +3,15 @@ import pytest
 
 from stream_topk import Evaluator
 from stream_topk.schema.alerting import SEVERITY, Alert, Alerting
-from stream_topk.views.status import Evidence, judge
+from stream_topk.views.status import Evidence, judge, tempered
 from tests.views.samples import newcombe_example
 
 
-def verdict(evaluator=None, baseline=None, status="watching", alerting=None, **changes):
+def verdict(
+    evaluator=None, baseline=None, status="watching", learned=0.88, alerting=None, **changes
+):
     watch = pl.DataFrame({"by": ["all", "size"], "stratum": ["all", "a"], "status": status})
+    watch = watch.with_columns(baseline=learned)
     facts = {"firing": [], "watch": watch, "since_cases": 1, "since_labels": 1} | changes
     totals = (evaluator or newcombe_example()).snapshot(baseline)
     return judge(Evidence(totals, **facts), alerting or Alerting())
@@ -42,6 +45,7 @@ def test_fine_comes_with_its_figure():
         (lambda: {"status": "learning"}, "unknown", "learning"),
         (lambda: {"status": "thin"}, "unknown", "Too few"),
         (lambda: {"alerting": Alerting(kinds=())}, "unknown", "turned off"),
+        (lambda: {"learned": 0.99}, "warn", "below its baseline"),
         (lambda: {"baseline": {1: 0.99}}, "warn", "below its baseline"),
     ],
 )
@@ -63,3 +67,12 @@ def test_a_page_outranks_warnings_and_says_where():
         "Accuracy has dropped overall and in size >19",
         "2 pages and 1 warning firing.",
     )
+
+
+def test_a_daemon_in_trouble_never_says_fine_and_never_hides_a_page():
+    fine, page = verdict(), verdict(firing=[alert("accuracy")])
+    assert tempered(fine, None, []) == fine
+    assert tempered(fine, "the disk is full", []).level == "page"
+    warned = tempered(fine, None, ["shard 2 is missing"])
+    assert (warned.level, "shard 2 is missing" in warned.detail) == ("warn", True)
+    assert tempered(page, "the disk is full", []).headline == page.headline

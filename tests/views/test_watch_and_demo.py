@@ -1,18 +1,21 @@
 import io
+import itertools
 import os
 import re
 import socket
 import subprocess
 import sys
+import time
 
 import msgspec
 import pytest
+import zmq
 from rich.console import Console
 
 from stream_topk import InputError, Producer
 from stream_topk.cli.watch import watch
 from stream_topk.views.live import Screen, Status
-from tests.daemons import PATIENCE, Daemon, fetch, wait_until
+from tests.daemons import PATIENCE, Embedded, fetch, wait_until
 from tests.views.samples import CONTROLS, MARKUP, ranks
 
 COMMAND = [sys.executable, "-m", "stream_topk"]
@@ -20,7 +23,7 @@ COMMAND = [sys.executable, "-m", "stream_topk"]
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("watch")) as daemon:
+    with Embedded(tmp_path_factory.mktemp("watch")) as daemon:
         with Producer(daemon.address, timeout=PATIENCE) as producer:
             producer.send(ranks=ranks(900, 1000), by={"size": "small"})
             producer.send(ranks=ranks(1, 2), by={"size": [MARKUP, CONTROLS]})
@@ -69,6 +72,23 @@ def test_odd_addresses_fall_back_to_the_defaults(daemon):
     assert fetch(f"{daemon.url}/static/..%2Fmarkup.py")[0] == 404
 
 
+def test_a_model_with_nothing_but_refused_batches_still_pages(tmp_path):
+    ahead = itertools.count(time.time(), 1)
+    with Embedded(tmp_path, clock=ahead.__next__) as daemon, zmq.Context() as context:
+        with context.socket(zmq.PUSH) as push:
+            push.linger = 0
+            push.connect(daemon.pull)
+
+            def pages():
+                push.send_json({"ranks": [0]})
+                return daemon.json("/api/v1/status")["models"] == {"default": "page"}
+
+            wait_until(pages)
+        panels = daemon.json("/api/v1/view")["panels"]
+    assert "Invalid output" in panels["status"]
+    assert "Last refused: ranks" in panels["welcome"]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_on_a_terminal_it_follows_the_daemon_and_notices_its_loss(daemon):
     ours, theirs = os.openpty()
@@ -84,7 +104,7 @@ def test_on_a_terminal_it_follows_the_daemon_and_notices_its_loss(daemon):
     process = subprocess.Popen([*COMMAND, "watch", daemon.url], stdout=theirs, env=environment)
     try:
         wait_until(lambda: shows(b"1,002"))
-        daemon.kill()
+        daemon.stop()
         wait_until(lambda: shows(b"Disconnected"))
         screen.clear()
         daemon.start()
