@@ -15,7 +15,7 @@ import msgspec
 import polars as pl
 import zmq
 
-from stream_topk.monitor.journal import receiver_of
+from stream_topk.monitor.journal import MAX_OUTBOX, receiver_of
 from stream_topk.schema.alerting import FIRING, PAGE, Alert, Notification
 from stream_topk.schema.errors import InputError, import_extra
 from stream_topk.store.sink import write_frame
@@ -41,6 +41,7 @@ async def run(engine: "Engine") -> None:
     services = [_service(url, place) for place, url in enumerate(settings.notify, 1)]
     if engine.config.publish:
         publisher = engine.sockets.listen("publish", zmq.PUB, *engine.config.publish)
+    engine.warnings.append(partial(_overflow, engine))
     session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT))
     async with session, asyncio.TaskGroup() as tasks:
         tasks.create_task(_announce(engine, publisher))
@@ -62,6 +63,13 @@ def alerts_frame(alerts: list[Alert]) -> pl.DataFrame:
     }
     frame = pl.DataFrame(list(map(msgspec.structs.astuple, alerts)), schema, orient="row")
     return frame.with_columns(pl.col("time", "started").str.to_datetime("%+", time_zone="UTC"))
+
+
+def _overflow(engine: "Engine") -> str | None:
+    journal = engine.monitor.journal
+    if len(journal.outbox) < MAX_OUTBOX:
+        return None
+    return f"the alert outbox is full; {journal.desk.overflowed:,} notifications were dropped"
 
 
 async def _announce(engine: "Engine", publisher: Any) -> None:
@@ -109,7 +117,10 @@ async def _publish_snapshots(engine: "Engine", publisher: Any) -> None:
 
 async def _deliver(engine: "Engine", url: str, name: str, send: Send) -> None:
     journal, receiver = engine.monitor.journal, receiver_of(url)
-    pause = FIRST_RETRY
+    pause, problem = FIRST_RETRY, None
+    engine.warnings.append(
+        lambda: problem and f"{name} is failing ({problem}); {journal.owed(receiver)} to deliver"
+    )
     while True:
         if not journal.owed(receiver):
             await engine.next_commit()

@@ -13,7 +13,9 @@ from stream_topk.schema.batch import BFLOAT16, Array, Batch, Signals
 SIGNALS = ("entropy", "top_score", "margin")
 """NaN in all three marks a case with a NaN score; infinity, one with no candidate."""
 BUDGET = 1_000_000
-"""Scores read per batch at most (but always one case), and per minute before sampling begins."""
+"""Scores read in a minute before sampling begins. Past it, reads grow with the load's logarithm."""
+MOST = 8_000_000
+"""Scores read from one batch, though always one case."""
 CASE_COST = 40
 """A case's fixed cost, in scores."""
 LEAST_SHARE = 1 / 1000
@@ -33,9 +35,10 @@ class Sampler:
         """`now` is in seconds, on any clock."""
         if batch.scores is None:
             return batch.signals
-        self._load = self._load * math.exp(-abs(now - self._last) / 60) + _cost(batch)
-        self._last = now
-        self._owed += batch.size * min(1.0, max(LEAST_SHARE, BUDGET / max(self._load, 1.0)))
+        cost, before = _cost(batch), self._load * math.exp(-abs(now - self._last) / 60)
+        self._load, self._last = before + cost, now
+        share = 1.0 if self._load <= BUDGET else (_read(self._load) - _read(before)) / max(cost, 1)
+        self._owed += batch.size * max(share, LEAST_SHARE)
         # A trickle of samples is gathered, so that few batches pay the fixed cost of a call.
         if self._owed < min(batch.size, 8):
             return None
@@ -48,7 +51,7 @@ def signals(batch: Batch, cases: int | None = None) -> Signals | None:
     """The signals of up to `cases` cases spread over the batch; None if it has no scores."""
     if batch.scores is None or not batch.size:
         return batch.signals
-    affordable = max(1, BUDGET * batch.size // _cost(batch))
+    affordable = max(1, MOST * batch.size // _cost(batch))
     chosen = _spread(batch.size, min(affordable, cases or batch.size, batch.size))
     if batch.offsets is None:
         starts = np.arange(len(chosen) + 1) * batch.scores.shape[1]
@@ -64,6 +67,10 @@ def signals(batch: Batch, cases: int | None = None) -> Signals | None:
     with np.errstate(over="ignore"):
         _measure(scores.astype(np.float32, copy=False), starts, values, np.empty(TOP, np.float32))
     return Signals(chosen, values)
+
+
+def _read(load: float) -> float:
+    return load if load <= BUDGET else BUDGET * (1 + math.log(load / BUDGET))
 
 
 def _cost(batch: Batch) -> int:

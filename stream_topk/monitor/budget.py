@@ -31,7 +31,7 @@ class Budget:
             "invalid": validity,
             "refused": validity,
             "scores": Rule(0.3, 0.01, 0.04),
-            "mix": Rule(0.3, 0.01, 0.05),
+            "mix": Rule(0.3, 0.02, 0.05),
         }
 
     def stakes(

@@ -41,6 +41,8 @@ class StreamState(msgspec.Struct):
     born: float | None = None
     stamp: int = 0
     """The next free microsecond for an untimed case that waits for its label."""
+    configured: str = ""
+    """The baseline setting in force, which a re-baselining overrides until it is changed."""
     observed: list[tuple[str, str]] = []
     """The strata, where counts come from shards and not from an evaluator."""
     observed_coverage: float = 1.0
@@ -65,6 +67,9 @@ class Watch:
         self.open = OpenBuckets(state.line, [bucket for bucket in buckets if not bucket.last_case])
         held = [bucket for bucket in buckets if bucket.last_case]
         self.cohorts = Cohorts(state.habits, held, self._wait, replay)
+        if state.configured != (setting := repr(config.baseline_of(state.name))):
+            state.configured = setting
+            judge.state.cells["accuracy"]["relearned"] = False
         self.dirty = True
         self.touched: set[int] = set()
         """Serials of the buckets that changed since they were saved."""
@@ -251,8 +256,8 @@ class Watch:
     ) -> None:
         for stretch in stretches:
             self.dirty, baseline = True, baseline or self.baseline()
-            # Once the first cases have expired, the labels that come are all that ever will.
-            young = now - (self.state.born or now) < self._wait
+            # An older stream has shown how late its labels can be; the rest will never come.
+            young = now - (self.state.born or now) < self._wait / 4
             coverage = min(stretch.coverage, self.state.observed_coverage) if young else 1.0
             for cohort in stretch.cohorts:
                 if cohort is not prompt and not self._replay:

@@ -15,6 +15,7 @@ from aiohttp import web
 from stream_topk import Config, InputError, Producer, serve
 from stream_topk.cli.app import main
 from stream_topk.daemon import notify
+from stream_topk.views.text import inert
 from tests.daemons import ANY_PORT, PATIENCE
 from tests.monitor.simulate import ranks_of
 
@@ -65,11 +66,20 @@ async def stop(task):
     await asyncio.wait([task])
 
 
+def send(address, stream, **batch):
+    with Producer(address, timeout=PATIENCE, stream=stream) as producer:
+        producer.send(**batch)
+
+
 def send_a_drop(address):
     random = np.random.default_rng(0)
     ranks = ranks_of(random, np.r_[np.full(6000, 0.9), np.full(2000, 0.5)])
-    with Producer(address, timeout=PATIENCE) as producer:
-        producer.send(ranks=ranks, by={"region": random.choice(["eu", "us\x1b[2J"], len(ranks))})
+    send(
+        address,
+        "default",
+        ranks=ranks,
+        by={"region": random.choice(["eu", "us\x1b[2J"], len(ranks))},
+    )
 
 
 async def command(capsys, engine, *words):
@@ -88,6 +98,7 @@ async def command(capsys, engine, *words):
 async def test_an_incident_reaches_every_channel_through_a_dead_receiver_and_a_restart(
     tmp_path, receiver, caplog, capsys
 ):
+    caplog.set_level(logging.INFO, "numba")
     caplog.set_level(logging.DEBUG)
     urls = {
         "webhooks": [f"http://{receiver.address}/hook/s3cret"],
@@ -100,9 +111,8 @@ async def test_an_incident_reaches_every_channel_through_a_dead_receiver_and_a_r
     with zmq.asyncio.Context() as context, context.socket(zmq.SUB) as subscriber:
         subscriber.subscribe(b"")
         subscriber.connect(engine.addresses["publish"])
-        with Producer(engine.addresses["listen"], timeout=PATIENCE, stream="other") as producer:
-            while not await subscriber.poll(100):
-                producer.send(ranks=[1])
+        while not await subscriber.poll(200):
+            await asyncio.to_thread(send, engine.addresses["listen"], "other", ranks=[1])
         await asyncio.to_thread(send_a_drop, engine.addresses["listen"])
         heard = {}
         async with asyncio.timeout(PATIENCE):
@@ -112,6 +122,7 @@ async def test_an_incident_reaches_every_channel_through_a_dead_receiver_and_a_r
     assert heard[b"alerts"][0]["kind"] == "accuracy"
     assert {"stream", "k", "accuracy"} <= heard[b"snapshot"][0].keys()
     await until(lambda: receiver.failures >= 4)
+    await until(lambda: "webhook 1 is failing (HTTP 503)" in str(engine.health()["warnings"]))
     await stop(task)
 
     receiver.working = True
@@ -122,7 +133,7 @@ async def test_an_incident_reaches_every_channel_through_a_dead_receiver_and_a_r
     assert sorted(event["stratum"] for event in events) == ["all", "eu", "us\x1b[2J"]
     [notice], [chat] = receiver.received.values()
     assert (notice["state"], notice["incidents"], notice["alerts"]) == ("firing", 3, events)
-    assert events[0]["message"] in chat["message"]
+    assert all(inert(event["message"]) in chat["message"] for event in events)
 
     assert "watching" in (await command(capsys, engine, "status"))[1]
     assert (await command(capsys, engine, "ack", "nothing"))[0] == 2

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from stream_topk.metrics.confidence import BUDGET, Sampler, signals
+from stream_topk.metrics.confidence import MOST, Sampler, signals
 from stream_topk.schema.reading import read_batch
 
 
@@ -36,7 +36,7 @@ def test_nan_is_told_from_an_empty_case():
 
 def test_a_large_batch_is_sampled_evenly_and_off_its_pattern():
     cases = signals(read_batch(np.zeros((16_000, 980), np.float16))).cases
-    assert 0 < len(cases) * 980 <= BUDGET
+    assert 0 < len(cases) * 980 <= MOST
     assert (np.diff(cases) > 0).all()
     assert np.bincount(cases // 4000).min() > 0.2 * len(cases)
     assert np.bincount(cases % 4).min() > 0.2 * len(cases)

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_topk import Config, Monitor
 from stream_topk.monitor.budget import Budget
-from stream_topk.monitor.detector import CELL, Step, advance
+from stream_topk.monitor.detector import CELL, Rule, Step, advance
 from stream_topk.monitor.judge import DAY, NO_BASELINE
 from stream_topk.schema.alerting import Alerting
 
@@ -59,6 +59,29 @@ NOISES = {
         random, n, np.where(day_phase(random, n.shape) == 0, 0.5, p)
     ),
 }
+
+
+def retry_storms(random, n, p):
+    """In three minutes of ten, one case is retried a heavy-tailed number of times."""
+    storm = np.minimum(50 * random.pareto(1.5, n.shape), 5000).astype(int)
+    storm *= random.random(n.shape) < 0.3
+    return n + storm, random.binomial(n, p) + storm * (random.random(n.shape) < p)
+
+
+def tides_and_deploys(random, n, p):
+    """Traffic swings twentyfold each day, and twice a day a deploy costs two minutes at 0.60."""
+    tide = 20 ** (np.sin(2 * np.pi * day_phase(random, n.shape)) / 2)
+    deploy = random.random(n.shape) < 2 / 1440
+    return binomial(
+        random, random.poisson(n * tide), np.where(deploy | np.roll(deploy, 1, 0), 0.6, p)
+    )
+
+
+HELD_OUT = {
+    "heavy-tailed retry storms": retry_storms,
+    "twentyfold daily traffic, with two-minute deploys at 0.60": tides_and_deploys,
+}
+"""Devised after the defaults were fixed."""
 
 
 def pages(n, hits, one_daemon):
@@ -120,3 +143,14 @@ def live(monitor, random, *phases, first=0, per_minute=1000, **keywords):
         ranks = ranks_of(random, np.full(per_minute // 2, accuracy))
         monitor.update(ranks=ranks, now=START + 60 * first + 30 * half + 5, **keywords)
     return first + len(accuracies) // 2
+
+
+def run_unguarded(n, hits, rate, stake):
+    """The cells after each bucket of n cases, for (buckets, streams) hits and a known rate."""
+    streams, rule = hits.shape[1], Rule(0.0, 0.0, 0.0, guarded=False)
+    cells, given = np.zeros((streams, 1), CELL), np.full((streams, 1), rate)
+    cases, exact = np.full(streams, float(n)), np.full((streams, 1), np.inf)
+    step = Step(1.0, 1.0, 0.0, 1.0, stake, stake, 0.0, 0.0, 0.0, 0.0, True, 1.0)
+    for bucket in hits:
+        advance(cells, cases, bucket.astype(float)[:, None], given, exact, rule, step)
+        yield cells[:, 0]

@@ -3,21 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from stream_topk.monitor.detector import CELL, FALLS, Rule, Step, advance
-from tests.monitor.simulate import NOISES, binomial, pages
-
-UNGUARDED = Rule(0.0, 0.0, 0.0, guarded=False)
-
-
-def run_unguarded(n, hits, rate, stake):
-    """The cells after each bucket of (buckets, streams) hits, against a known rate."""
-    streams = hits.shape[1]
-    cells, given = np.zeros((streams, 1), CELL), np.full((streams, 1), rate)
-    step = Step(1.0, 1.0, 0.0, 1.0, stake, stake, 0.0, 0.0, 0.0, 0.0, True, 1.0)
-    for bucket in hits.astype(float):
-        cases, exact = np.full(streams, float(n)), np.full((streams, 1), np.inf)
-        advance(cells, cases, bucket[:, None], given, exact, UNGUARDED, step)
-        yield cells[:, 0]
+from stream_topk.monitor.detector import CELL, FALLS
+from tests.monitor.simulate import NOISES, binomial, pages, run_unguarded
 
 
 def test_worth_is_the_sum_of_likelihood_ratios_over_every_start_and_fall(random):

@@ -116,11 +116,14 @@ def test_rebaselining_accepts_the_new_level_even_over_a_configured_one(random):
     [page] = monitor.firing()
     assert monitor.acknowledge(page.id)[0].acknowledged
     assert [alert.state for alert in monitor.rebaseline(now=START + 60 * end)] == ["resolved"]
-    monitor = restarted(monitor, {})
+    monitor = restarted(monitor, parts := {})
     end = live(monitor, random, (40, 0.7), first=end)
     assert monitor.firing() == []
     live(monitor, random, (6, 0.4), first=end)
     assert monitor.firing()[0].baseline == pytest.approx(0.7, abs=0.02)
+    monitor = restarted(monitor, parts, Config(baseline={1: 0.8}))
+    live(monitor, random, (1, 0.8), first=end + 6)
+    assert monitor.watch_status()["baseline"][0] == pytest.approx(0.8)
     for mistake in [
         lambda: monitor.acknowledge(page.id),
         lambda: monitor.rebaseline("other"),
