@@ -13,8 +13,9 @@ from stream_topk.schema.errors import InputError
 from stream_topk.schema.wire import MAX_BODY_BYTES, MAX_PLAIN_BYTES
 
 QUEUED_MESSAGES = 8
+QUEUED_PUBLICATIONS = 16
 QUEUED_PLAIN_MESSAGES = 32
-"""Per connection. ZeroMQ's own default would let one fast peer fill gigabytes."""
+"""Per connection. ZeroMQ's own default would let one peer fill gigabytes."""
 
 _DOMAIN = "stream-topk"
 _PARTING_MILLISECONDS = 200
@@ -77,6 +78,8 @@ class Sockets:
         socket.rcvhwm = QUEUED_MESSAGES if numbered else QUEUED_PLAIN_MESSAGES
         # Past this ZeroMQ cuts the connection unseen, so our own limit is lower and says why.
         socket.maxmsgsize = 2 * (MAX_BODY_BYTES if numbered else MAX_PLAIN_BYTES)
+        if kind == zmq.PUB:
+            socket.sndhwm = QUEUED_PUBLICATIONS
         socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 60
         return socket
 

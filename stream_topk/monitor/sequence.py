@@ -27,6 +27,9 @@ class Progress(msgspec.Struct, frozen=True, gc=False):
     version: int = 1
 
 
+_UNKNOWN = Progress(0, 0.0)
+
+
 class Sequences:
     def __init__(self, most: int, parts: Mapping[str, bytes]) -> None:
         self._most = most
@@ -58,7 +61,7 @@ class Sequences:
         return True
 
     def next(self, producer: str) -> int:
-        return self._current[producer].received + 1
+        return self._current.get(producer, _UNKNOWN).received + 1
 
     def advance(self, header: Header, now: float, refusal: str | None = None) -> None:
         """Use up the next number. A refused message does too, so it cannot block the rest."""
@@ -71,7 +74,7 @@ class Sequences:
 
     def durable(self, producer: str) -> Progress:
         """What may be acknowledged."""
-        return self._durable.get(producer) or Progress(0, 0.0)
+        return self._durable.get(producer, _UNKNOWN)
 
     def changes(self) -> dict[str, Progress | None]:
         """Progress since the last call; None for a producer that was forgotten."""
