@@ -97,6 +97,15 @@ class Counter:
             rows = np.arange(len(self.strata.names))
             return self._window(self._counts, window, time.time() if now is None else now, rows)
 
+    def outline(self, now: float) -> tuple[Any, ...]:
+        """Cheap, and the same at two times with no batch between only if their snapshots are."""
+        with self._lock:
+            counts = self._as_of(now)
+            counts.settle()
+            moment = round(now * MICROSECONDS)
+            inside = (window.ending_at(moment) for window in counts.windows.values())
+            return *inside, counts.lifetime.tallies[:1].tolist()
+
     def audit(self) -> dict[str, int]:
         """What limits and repeats have done, beside the counts."""
         with self._lock:

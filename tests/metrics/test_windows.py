@@ -47,6 +47,15 @@ def test_an_idle_window_empties_and_the_lifetime_stays():
     assert in_window(evaluator, "5m") == 2
 
 
+def test_the_outline_changes_when_the_snapshot_does():
+    evaluator, start = Evaluator(windows=["5m"], label_wait="1h"), time.time()
+    evaluator.update([[1, 0]], ids=["a"])
+    first, soon, emptied, later, expired = (
+        evaluator.outline(start + seconds) for seconds in (10, 200, 400, 3000, 4000)
+    )
+    assert first == soon != emptied == later != expired
+
+
 @pytest.mark.parametrize("now", [START, None])
 def test_absurd_timestamps_flush_nothing(now):
     evaluator = Evaluator(windows=["5m"])
