@@ -97,8 +97,12 @@ def _comparable(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl
             and not cells.as_text(cells.flat(candidates)).str.contains(".", literal=True).any()
         ):
             labels = cells.each(labels, lambda flat: cells.as_text(flat.cast(pl.Float64)))
-    if kind.is_integer() and cells.flat(labels).str.contains(r"^-?\d+$").all():
-        candidates = cells.as_text(candidates)
+    if kind.is_integer():
+        answers = cells.flat(labels)
+        if answers.str.contains(r"^(0|-?[1-9][0-9]{0,17})$").all():
+            labels = cells.each(labels, lambda items: items.cast(pl.Int64))
+        elif answers.str.contains(r"^-?\d+$").all():
+            candidates = cells.as_text(candidates)
     return labels, candidates
 
 

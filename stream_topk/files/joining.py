@@ -95,6 +95,8 @@ def _per_step(labels: pl.DataFrame, steps: int) -> pl.DataFrame:
 
 
 def _first_labels(labels: pl.DataFrame, odd: Counter[str]) -> pl.DataFrame:
+    if labels["id"].n_unique() == labels.height:
+        return labels
     labels = labels.filter(
         pl.col("label").is_not_null() | pl.col("label").is_null().all().over("id")
     )

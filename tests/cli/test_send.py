@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from stream_topk.cli.app import main
-from tests.daemons import Daemon, overall
+from tests.daemons import Embedded, overall
 from tests.files.sample import expected, frame_of, make_cases
 
 
@@ -17,7 +17,7 @@ def send(*arguments):
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("send"), "--k", "1,2,4", "--bins", "size=19") as running:
+    with Embedded(tmp_path_factory.mktemp("send"), k=(1, 2, 4), bins={"size": [19]}) as running:
         yield running
 
 

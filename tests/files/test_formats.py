@@ -11,6 +11,7 @@ import pytest
 import xlsxwriter
 
 from stream_topk import InputError, evaluate
+from stream_topk.files import paths
 from stream_topk.files.formats import arrays, columnar, text
 from stream_topk.files.formats.table import File
 from tests.files.sample import (
@@ -110,6 +111,14 @@ def test_folders_globs_and_partitions(tmp_path):
         assert counted(evaluate(files, **SETTINGS)) == expected(CASES)
     with pytest.raises(InputError, match="no such file"):
         evaluate(f"{tmp_path}/*.csv")
+
+
+def test_a_store_is_listed_by_glob_or_prefix(tmp_path):
+    for name in ("10", "9"):
+        frame_of(CASES).write_parquet(tmp_path / f"{name}.parquet")
+    for url in (f"file://{tmp_path}/*.parquet", f"file://{tmp_path}/"):
+        names = [file.path.rpartition("/")[2] for file in paths._remote(url)]
+        assert names == ["9.parquet", "10.parquet"]
 
 
 class Ranges(SimpleHTTPRequestHandler):

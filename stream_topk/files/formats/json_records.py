@@ -31,7 +31,7 @@ _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
 class JsonRecords(TextTable):
     def __init__(self, file: File, encoding: str, head: str, layout: Layout) -> None:
-        """A record may leave keys out, so this looks on until it has seen a label and the strata."""
+        """A record may leave keys out, so this looks until it has seen a label and the strata."""
         super().__init__(file, encoding)
         self.form = _form(head.lstrip(), file.name)
         kinds: dict[str, pl.DataType | None] = {}
