@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -54,5 +55,7 @@ async def main(folder):
             await daemon
 
 
+# The made-up model is terrible, and its alerts are of no interest.
+logging.disable(logging.WARNING)
 with tempfile.TemporaryDirectory() as folder:
     asyncio.run(main(Path(folder)))

@@ -11,6 +11,7 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 from prometheus_client.registry import Collector
 
 from stream_topk.daemon.engine import Engine
+from stream_topk.daemon.fleet import DUPLICATE, LIVE
 from stream_topk.views.prometheus import PREFIX, Readings, described, since, stream_metrics
 
 PATIENCE_SECONDS = 2.0
@@ -88,7 +89,7 @@ class _Scrapes:
             text = "1 if the shard's counts in the sum are current."
             shards = GaugeMetricFamily(f"{PREFIX}shard_up", text, labels=["shard"])
             for shard in health["shards"]:
-                shards.add_metric([shard["url"]], shard["problem"] is None)
+                shards.add_metric([shard["url"]], shard["status"] in (LIVE, DUPLICATE))
             yield shards
 
 

@@ -110,7 +110,8 @@ def test_prometheus_scrapes_and_the_board_and_the_rules_have_data(tmp_path, monk
         names = [*AWKWARD_NAMES, "nul\0byte"]
         producer.send(ranks=[1] * len(names), by={"odd": names})
         producer.flush()
-        server.answer('stream_topk_labelled_cases_total{by="odd"}')
+        # A rate needs a scrape on either side of some traffic.
+        server.answer(f'stream_topk_labelled_cases_total{{by="odd", instance="{targets[0]}"}}')
         producer.send(**traffic(random, None, True))
         producer.flush()
         snapshot = daemon.wait_for_cases(41_000 + len(names))
@@ -124,6 +125,7 @@ def test_prometheus_scrapes_and_the_board_and_the_rules_have_data(tmp_path, monk
             check_counts(server, target, snapshot.filter(window="all"))
         check_board(server, targets[0])
         check_rules(server)
+        check_manual(server)
         server.answer(f'stream_topk_shard_up{{shard="{daemon.url}"}} == 1')
         server.answer(f'stream_topk_shard_up{{shard="{lost}"}} == 0')
 
@@ -160,3 +162,13 @@ def check_rules(server):
         server.answer(name)
     server.answer('ALERTS{alertname="ModelFailing", alertstate="firing", kind="accuracy"}')
     server.answer('ALERTS{alertname="StreamTopkShardDown"}')
+
+
+def check_manual(server):
+    """The manual's queries parse, and it names every metric of ours that is not the daemon's."""
+    manual = (DEPLOY.with_name("docs") / "prometheus.md").read_text()
+    for query in re.search(r"```promql\n(.*?)```", manual, re.DOTALL)[1].split("\n\n"):
+        server.query(query)
+    for name in server.ask("label/__name__/values"):
+        if ours := re.fullmatch(r"stream_topk_(?!daemon_)(.*)", name):
+            assert f"`{ours[1]}`" in manual

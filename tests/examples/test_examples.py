@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from threadpoolctl import threadpool_limits
 
 from stream_topk import Producer
 from stream_topk.store.runs import read_history
@@ -38,7 +39,8 @@ def test_each_example_is_listed_and_tested():
 
 
 def test_digits_pages_for_the_noisy_scanner_only_once_it_is_noisy(run):
-    variables, printed = run("digits.py")
+    with threadpool_limits(1):
+        variables, printed = run("digits.py")
     alerts = re.findall(r"^minute (\d+): (\w+): ([^:]+):", printed, re.MULTILINE)
     assert ("page", "scanner = west") in {alert[1:] for alert in alerts}
     assert all(25 <= int(minute) <= 32 and "east" not in where for minute, _, where in alerts)
@@ -72,6 +74,7 @@ def test_late_clicks_flatter_at_first_and_the_bounds_always_hold(run):
 
 def test_the_pytorch_loop_agrees_with_topk(run):
     torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    torch.set_num_threads(1)  # Spare threads spin, beside the other tests.
     variables, printed = run("pytorch_loop.py")
     n = hits = 0
     for inputs, labels in variables["batches"](variables["texts"]["code"]):
