@@ -55,7 +55,7 @@ async def main(folder):
             await daemon
 
 
-# The made-up model is terrible, and its alerts are of no interest.
-logging.disable(logging.WARNING)
+# The made-up model is terrible, and its pages are of no interest. A real fault raises.
+logging.disable(logging.ERROR)
 with tempfile.TemporaryDirectory() as folder:
     asyncio.run(main(Path(folder)))
