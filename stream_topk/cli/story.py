@@ -35,6 +35,7 @@ NARRATION = {
     SHIFT + LABEL_DELAY: "The late labels of the larger molecules start to arrive.",
     FIX: "The on-call engineer routes the larger molecules to another model.",
 }
+PATIENCE_SECONDS = 300
 TABLES_AT = (SHIFT - 1, FIX - 1)
 
 
@@ -65,17 +66,18 @@ class Story:
             self.engine = await started
             self.url = f"http://{self.engine.addresses['http']}"
             self.console.print(f"Dashboard: {self.url}", style="bold")
-            await self._run()
+            address = self.engine.addresses["listen"]
+            async with Producer(address, timeout=PATIENCE_SECONDS) as producer:
+                await self._run(producer)
             if keep:
                 self.console.print(f"\nThe dashboard stays at {self.url} until Ctrl-C.")
                 await daemon
             daemon.cancel()
 
-    async def _run(self) -> None:
+    async def _run(self, producer: Producer) -> None:
         random = np.random.default_rng(0)
         at_the_lab: deque[tuple[Any, Any]] = deque()
-        live = Live(console=self.console, auto_refresh=False, transient=True)
-        with live, Producer(self.engine.addresses["listen"], timeout=300) as producer:
+        with Live(console=self.console, auto_refresh=False, transient=True) as live:
             for minute in range(2 * END):
                 if minute >= END and not self.told:
                     break
@@ -91,7 +93,7 @@ class Story:
                 if minute >= LABEL_DELAY:
                     producer.send_labels(*at_the_lab.popleft())
                     self.labelled += CASES_PER_MINUTE
-                await asyncio.to_thread(producer.flush)
+                await producer.aflush()
                 await self._show(minute, live)
                 await pause
         await self._print_table()
@@ -118,7 +120,7 @@ class Story:
         begun = {alert.kind: alert for alert in sorted(firing, key=lambda a: a.by == "heavy_atoms")}
         ended = {alert.kind: alert for alert in events}
         news = [(begun if kind in kinds else ended)[kind] for kind in sorted(kinds ^ self.told)]
-        print_alerts(msgspec.to_builtins(news), self.console)
+        print_alerts((msgspec.to_builtins(alert) | {"id": None} for alert in news), self.console)
         self.told = kinds
 
     async def _status(self) -> Status:

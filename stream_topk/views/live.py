@@ -8,8 +8,9 @@ import msgspec
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
+from stream_topk.schema.alerting import Alert
 from stream_topk.schema.settings import DEFAULT_STREAM
-from stream_topk.views.status import watch_words, window_name
+from stream_topk.views.status import gist, onset, place, watch_words, window_name
 from stream_topk.views.tables import Column, Table
 from stream_topk.views.terminal import Printed
 from stream_topk.views.text import (
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 STATUS_PATH = "/api/v1/status"
 VERSION = 1
-SHOWN_ALERTS = 3
+SHOWN_ALERTS = 4
 LEVEL_STYLES = {"page": "red", "warn": "yellow", "unknown": "white", "fine": "green"}
 _COLUMNS = (
     *("by", "stratum", "k", "n", "accuracy", "low", "high", "low_sample", "baseline", "drop"),
@@ -47,7 +48,7 @@ class Status(msgspec.Struct):
     headline: str
     detail: str
     models: dict[str, str]
-    firing: list[dict[str, Any]]
+    firing: list[Alert]
     window: str
     strata: int
     rows: list[dict[str, Any]]
@@ -61,7 +62,7 @@ def status_of(scene: "Scene") -> Status:
         scene.model,
         *scene.verdict,
         models={name: verdict.level for name, verdict in scene.verdicts.items()},
-        firing=msgspec.to_builtins(scene.firing),
+        firing=scene.firing,
         window=scene.window if rows else "",
         strata=scene.matches if rows else 0,
         rows=[{name: row[name] for name in _COLUMNS} for row in rows],
@@ -89,9 +90,9 @@ class Screen:
             if name != status.model and level in ("page", "warn"):
                 head.append(banner(level, f"also {name}"))
         for alert in status.firing[: self.alerts]:
-            style = LEVEL_STYLES.get(alert["severity"], "")
-            tag = (f"{inert(alert['severity'])}: ", f"bold {style}")
-            head.append(Text.assemble(tag, inert(alert["message"])))
+            tag = (inert(alert.severity).upper(), f"bold {LEVEL_STYLES.get(alert.severity, '')}")
+            since = (onset(alert, status.time).partition(",")[0], "dim")
+            head.append(Text.assemble(tag, f" {place(alert)}: {gist(alert)} ", since))
         yield from head
         if status.rows:
             used = sum(len(text.wrap(console, options.max_width)) for text in head)

@@ -77,7 +77,8 @@ def chapter(
     accuracy = tables.snapshot_table(snapshot, settings, baseline, evaluator.audit())
     sections = [Section(accuracy, figures)]
 
-    if isinstance(baseline, Evaluator) and (moved := evaluator.explain(baseline)).height:
+    explicable = isinstance(baseline, Evaluator) and window == ALL
+    if explicable and (moved := evaluator.explain(baseline)).height:
         sections.append(Section(tables.explain_table(moved)))
     modes = _with_thin_marks(evaluator.failure_modes(window), snapshot)
     figures = {f"Share of labelled cases{some}": charts.failure_shares(charted(modes))}

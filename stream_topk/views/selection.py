@@ -44,11 +44,13 @@ def worst_first(rows: pl.DataFrame, sort: str = "") -> pl.DataFrame:
     """Strata of one window and k in order. An `alert` column, if there is one, comes first.
 
     The worst stratum is the one most surely below its baseline, or below the total if it has none:
-    the top of its interval is compared, so one miss in one case does not head the list.
+    the top of its interval is compared. A thin stratum is given twice that margin, since among
+    hundreds of them some are always unlucky.
     """
     total = pl.col("accuracy").filter(by=ALL, stratum=ALL).first()
     bar = pl.coalesce("baseline", total) if "baseline" in rows.columns else total
-    worst = [pl.col("high") - bar]
+    leeway = (pl.col("high") - pl.col("accuracy")) * pl.col("low_sample")
+    worst = [pl.col("high") + leeway - bar]
     if "alert" in rows.columns:
         worst.insert(0, pl.col("alert").replace_strict({PAGE: 0, WARN: 1}, default=2))
     orders = {"name": [], "n": [-pl.col("n").cast(pl.Float64)], "accuracy": [pl.col("accuracy")]}

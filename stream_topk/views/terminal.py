@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.segment import Segment
 from rich.style import Style
+from rich.text import Text
 
 from stream_topk.schema.settings import DEFAULT_STREAM, Counting
 from stream_topk.views import tables
@@ -92,8 +93,9 @@ def print_alerts(alerts: Iterable[Mapping[str, Any]], console: Console | None = 
             alert.get("id") and f"id {alert['id']}",
             alert.get("acknowledged") and "acknowledged",
         ]
-        console.out(level.upper(), style=ALERT_STYLES.get(level), end=GAP, highlight=False)
-        console.out(GAP.join(inert(part) for part in heading if part), highlight=False)
+        words = GAP.join(inert(part) for part in heading if part)
+        tag = (inert(level).upper(), ALERT_STYLES.get(level, ""))
+        console.print(Text.assemble(tag, GAP, words), soft_wrap=True)
         console.out(_prose(inert(alert["message"]), console, indent=GAP), highlight=False)
 
 

@@ -61,7 +61,8 @@ def _period(points: pl.DataFrame, now: float | None) -> tuple[datetime, datetime
         present = datetime.fromtimestamp(-(-now // 60) * 60, UTC)
         if timedelta(0) < present - last < max(3 * (last - first), timedelta(hours=1)):
             last = present
-    margin = (last - first) / 100 or timedelta(minutes=3)
+    first = min(first, last - timedelta(minutes=10))
+    margin = (last - first) / 100
     return first - margin, last + margin
 
 

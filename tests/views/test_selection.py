@@ -14,9 +14,9 @@ def test_a_link_gives_back_its_selection(selection):
     assert Selection.from_query(dict(parse_qsl(selection.link()[1:]))) == selection
 
 
-def test_one_unlucky_case_is_not_the_worst_stratum():
-    rows = newcombe_example(unlucky=(0, 1), bad=(100, 200)).snapshot().filter(k=1)
-    assert worst_first(rows)["stratum"].to_list() == ["bad", "unlucky", "large", "small"]
+def test_a_few_unlucky_cases_are_not_the_worst_stratum():
+    rows = newcombe_example(unlucky=(0, 3), bad=(1, 25)).snapshot().filter(k=1)
+    assert worst_first(rows)["stratum"].to_list() == ["bad", "large", "small", "unlucky"]
     assert worst_first(rows, "accuracy")["stratum"][0] == "unlucky"
     assert worst_first(rows, "n")["stratum"][0] == "small"
 

@@ -2,10 +2,12 @@ import io
 import itertools
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -141,4 +143,24 @@ def test_the_demo_tells_its_story_in_order_and_leaves_nothing(tmp_path):
     assert places == sorted(places)
     assert done.stdout.rindex("The model is fine") > done.stdout.rindex("RESOLVED")
     assert "\x1b" not in done.stdout
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_first_version_of_the_status_is_still_shown():
+    frozen = Path(__file__).parents[1] / "frozen" / "status-1.json"
+    console = Console(file=io.StringIO(), width=80)
+    console.print(Screen(msgspec.json.decode(frozen.read_bytes(), type=Status)))
+    assert "PAGE Overall: top-1 accuracy fell to 70.8%, from 85.7%" in console.file.getvalue()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_the_demo_stops_when_interrupted(tmp_path):
+    command, environment = [*COMMAND, "demo", "--keep"], os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+        try:
+            assert any(b"Minute 0" in line for line in process.stdout)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(PATIENCE) == 130
+        finally:
+            process.kill()
     assert not list(tmp_path.iterdir())
