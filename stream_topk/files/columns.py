@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -22,9 +22,13 @@ USUAL_NAMES = {
     "time": ("time", "timestamp"),
     "id": ("id", "ids", "case_id", "query_id", "qid"),
 }
-_WIDE_PREFIXES = {
-    "scores": re.compile(r"((?:scores?|p|prob|proba|logit)_).+"),
-    "candidates": re.compile(r"((?:candidates?|cand|pred|prediction|top|guess)_?)\d+"),
+_PLACE = "(?:candidates?|cand|pred|prediction|top|guess)_?"
+_FAMILIES = {
+    "scores": re.compile(
+        rf"(?P<start>(?:scores?|p|prob|proba|logit)_|{_PLACE}(?=\d+_(?:score|prob)$))"
+        r".+?(?P<end>(?<=\d)_(?:score|prob))?"
+    ),
+    "candidates": re.compile(rf"(?P<start>{_PLACE})\d+(?P<end>)"),
 }
 _USUAL_ROLES = {name: role for role, names in USUAL_NAMES.items() for name in names}
 _LETTER = re.compile(r"[^\W\d_eE]")
@@ -53,7 +57,7 @@ def recognised(names: Sequence[str], layout: Layout) -> int:
     """How many roles and strata these names cover."""
     words = {name: fold(name) for name in names if _LETTER.search(name)}
     roles = {role_of(name, layout) or _USUAL_ROLES.get(word) for name, word in words.items()}
-    for role, form in _WIDE_PREFIXES.items():
+    for role, form in _FAMILIES.items():
         if sum(bool(form.fullmatch(word)) for word in words.values()) > 1:
             roles.add(role)
     return len(roles - {None}) + len({*words.values()} & {*map(fold, layout.by)})
@@ -99,15 +103,18 @@ class Columns:
         """The columns that share a role, each with the rest of its name."""
         given = getattr(self.layout, role)
         if given is None:
-            given = self._only_prefix(role)
+            given = self._only_family(role)
         if "*" not in given or self.find(given):
             return {}
-        others = [self.of(other) for other in USUAL_NAMES if other not in _WIDE_PREFIXES]
+        others = [self.of(other) for other in USUAL_NAMES if other not in _FAMILIES]
         taken = {*others, *map(self.find, self.layout.by)}
         hits = map(_pattern(given).fullmatch, self.names)
-        return {
+        rests = {
             hit[0]: "".join(hit.groups()).strip() for hit in hits if hit and hit[0] not in taken
         }
+        places = {name: rest for name, rest in rests.items() if rest.strip("_- ").isdecimal()}
+        # top* means top1 and top2, and not top1_score or topic.
+        return places if places and role == "candidates" else rests
 
     def missing(self, what: str, cure: str) -> InputError:
         shown = ", ".join(self.names[:_SHOWN_COLUMNS]) or "none"
@@ -115,10 +122,10 @@ class Columns:
         shown += f" and {more} more" if more > 0 else ""
         return InputError(f"has no {what}; {cure}. Its columns: {shown}")
 
-    def _only_prefix(self, role: str) -> str:
-        hits = [_WIDE_PREFIXES[role].fullmatch(fold(name)) for name in self.names]
-        prefixes = [hit[1] for hit in hits if hit]
-        patterns = [f"{prefix}*" for prefix in sorted({*prefixes}) if prefixes.count(prefix) > 1]
+    def _only_family(self, role: str) -> str:
+        hits = [_FAMILIES[role].fullmatch(fold(name)) for name in self.names]
+        families = Counter(f"{hit['start']}*{hit['end'] or ''}" for hit in hits if hit)
+        patterns = [pattern for pattern, columns in families.items() if columns > 1]
         if len(patterns) > 1:
             raise InputError(f"could take its {role} from {_or(patterns)}; choose with --{role}")
         return patterns[0] if patterns else ""

@@ -40,7 +40,7 @@ def holds(table: Table, column: str, role: str) -> Cell:
         return Cell.MAP
     if role == "candidates":
         return Cell.LIST if cells.looks_listed(text) else Cell.ONE
-    text = text.str.replace(",", ".", literal=True) if table.decimal_comma else text
+    text = text.str.replace(r"^([^.,]*),([^.,]*)$", "$1.$2") if table.decimal_comma else text
     # A stray word among single numbers is an error to locate, not a sign of lists.
     several = text.str.contains(_SEVERAL_NUMBERS).sum()
     return Cell.LIST if several > text.str.contains(cells.NUMBER).sum() / 10 else Cell.ONE

@@ -97,7 +97,9 @@ class Source:
             if self.labels and each.plan.row is Row.CASE and "rank" in each.plan.single:
                 raise InputError("holds ready ranks, which take no labels", each.name)
             if layout.label and not (self.labels or each.plan.labelled):
-                raise _missing(each, f"column {layout.label!r}", "check --label")
+                raise _missing(
+                    each, f"column {layout.label!r}", "check --label; a file goes in --labels"
+                )
             for name in layout.by:
                 derived = name in (*chemistry.DERIVED, "label") and (
                     self.labels or "label" in each.plan.single or "relevant" in each.plan.single

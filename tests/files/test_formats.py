@@ -305,8 +305,9 @@ def test_words_among_beams_are_not_taken_for_a_header(tmp_path):
 
 
 def test_json_labels_may_mix_and_cases_may_have_steps(tmp_path):
-    rows = [{"candidates": ["a", 'b"'], "label": label} for label in (["x", 'b"'], "a", [])]
-    assert overall(evaluate(write(rows, tmp_path / "a.jsonl"))) == [1, 2, 2]
+    odd = '[N]/C=C\\n"'
+    rows = [{"candidates": ["a", odd], "label": label} for label in (["x", odd], "a", [], odd)]
+    assert overall(evaluate(write(rows, tmp_path / "a.jsonl"))) == [1, 3, 3]
     rows = [
         {"scores": [[0.9, 0.1], [0.8, 0.2]], "labels": labels} for labels in ([0, 1], [0, -100])
     ]

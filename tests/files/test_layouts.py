@@ -99,6 +99,8 @@ def test_integer_labels_meet_numbered_classes(tmp_path, text):
         ("id,prediction,label,correct\n1,a,a,1\n2,a,b,0\n", [1, 1]),
         ("prediction,label\ncat,cat\nnot cat,cat\ndog,cat\n", [1, 1]),
         ('candidates,label\n"[a],[b]",b\n[c],c\n', [1, 1]),
+        ("label,top1,top2,top1_score,top2_score,topic\na,a,b,.9,.1,x\nb,b,a,.1,.9,x\n", [1, 2]),
+        ("candidates\tscores\tlabel\na,b\t0.9,0.1\ta\na,b\t0.9,0.1\tb\n", [1, 2]),
         ("qid,score,label\n1,.9,0\n1,.1,1\n2,.5,2\n3,.5,0\n", [1, 2]),
         ("id,candidate,score,label\na,0,.9,1\na,1,.1,1\nb,0,.9,0\nb,1,.1,0\n", [1, 2]),
         ("id,candidate,score,label\n007,a,.9,b\n7,b,.1,b\n007,b,.1,\n", [1, 2]),
@@ -139,6 +141,16 @@ def test_cells_that_could_be_misread(text, content, hits):
 def test_errors_say_where_and_what_to_do(text, content, options, message):
     with pytest.raises(InputError, match=message):
         evaluate(text(content), **options)
+
+
+def test_an_empty_cell_in_a_lone_column_of_ranks_is_a_miss(tmp_path):
+    evaluator = evaluate(write([{"rank": rank} for rank in (1, None, 2, None)], tmp_path / "a.csv"))
+    assert (overall(evaluator, "n")[0], overall(evaluator, "absent")[0]) == (4, 2)
+
+
+def test_class_names_are_not_patterns(tmp_path):
+    rows = [{"^a$": 0.9, "*": 0.1, "label": label} for label in ("^a$", "*")]
+    assert overall(evaluate(write(rows, tmp_path / "a.parquet"), scores="**", k=1)) == [1]
 
 
 def test_a_long_table_may_span_files_and_exceed_memory(tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ class Scanned(Table):
             yield part
 
     def head(self, columns: Sequence[str]) -> pl.DataFrame:
-        return self._scan().select(columns).head(_HEAD_ROWS).collect()
+        return self._select(columns).head(_HEAD_ROWS).collect()
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         read = 0
@@ -64,10 +64,15 @@ class Scanned(Table):
                 yield numbered(block, first)
 
     def _frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return self._scan().select(columns).slice(self.start, self.rows).collect_batches()
+        return self._select(columns).slice(self.start, self.rows).collect_batches()
 
     def _cut_near(self, row: int, reach: int) -> int:
         return row
+
+    def _select(self, columns: Sequence[str]) -> pl.LazyFrame:
+        # By place, since Polars takes names such as * and ^a$ for patterns.
+        places = {name: place for place, name in enumerate(self.columns)}
+        return self._scan().select(pl.nth([places[name] for name in columns]))
 
     def _scan(self) -> pl.LazyFrame:
         scan = pl.scan_ipc if self.ipc else pl.scan_parquet
@@ -105,7 +110,7 @@ class Parquet(Scanned):
         for span in self._spans():
             start, stop = max(span.start, self.start), min(span.stop, self.start + self.rows)
             if span.decoded_bytes <= WHOLE_BYTES:
-                yield self._scan().select(columns).slice(start, stop - start).collect()
+                yield self._select(columns).slice(start, stop - start).collect()
                 continue
             row = span.start
             rows = max(1, (span.stop - row) * SPAN_BYTES // span.decoded_bytes)

@@ -140,7 +140,8 @@ def _data_rows(block: pl.DataFrame, header: list[str], columns: Sequence[str]) -
     suspects = block.filter(first.is_in(["", header[0]]))
     if suspects.height:
         cells = [suspects[name].str.strip_chars().fill_null("") for name in header]
-        empty = pl.all_horizontal(cell == "" for cell in cells)
+        # In a table of one column an empty row is a null, such as the rank of an absent answer.
+        empty = pl.all_horizontal(cell == "" for cell in cells) & (len(header) > 1)
         again = pl.all_horizontal(cell == name for cell, name in zip(cells, header, strict=True))
         block = block.filter(~pl.col(ROW).is_in(suspects.filter(empty | again)[ROW].implode()))
     trimmed = block[[*columns, ROW]].with_columns(pl.col(pl.String).str.strip_chars())

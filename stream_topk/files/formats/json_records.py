@@ -60,10 +60,11 @@ class JsonRecords(TextTable):
         for text in self._lines():
             block, lines = self._parse(text, columns, row), text.count("\n", 0, -1) + 1
             if block.height == lines:
-                yield numbered(block, row)
+                block = numbered(block, row)
             else:
                 rows = [n for n, line in enumerate(text.split("\n"), row) if line.strip()]
-                yield block.with_columns(pl.Series(ROW, rows, pl.Int64))
+                block = block.with_columns(pl.Series(ROW, rows, pl.Int64))
+            yield _with_escapes(block, text, row) if "\\" in text else block
             row += lines
 
     def _parse(self, text: str, columns: Sequence[str], first_row: int) -> pl.DataFrame:
@@ -125,6 +126,17 @@ class JsonRecords(TextTable):
         return map(json.dumps, _document_records(json.loads(text)))
 
 
+def _with_escapes(block: pl.DataFrame, text: str, first_row: int) -> pl.DataFrame:
+    """Where Polars gives a list as text it drops the escape of a backslash, as in F/C=C\\F."""
+    lines = text.split("\n")
+    for column in block.select(pl.col(pl.String)):
+        places = column.str.contains(r"(?s)^\[.*\\").arg_true()
+        values = [json.loads(lines[row - first_row])[column.name] for row in block[ROW][places]]
+        exact = [json.dumps(value) if isinstance(value, list) else value for value in values]
+        block = block.with_columns(column.scatter(places, exact)) if exact else block
+    return block
+
+
 def _complete(keys: list[str], layout: Layout) -> bool:
     roles = {role_of(key, layout) for key in keys}
     labelled = layout.labels or not roles.isdisjoint({"label", "relevant", "rank"})
@@ -142,6 +154,8 @@ def _form(head: str, name: str) -> str:
 
 def _document_records(document: dict[str, Any]) -> list[Any]:
     """The records of {"cases": [...]}, of an object of columns, or of a single record."""
+    if document.keys() >= {"columns", "data"}:  # pandas, split
+        return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     tables = [value for value in lists.values() if isinstance(value[0], dict)]
     if len(tables) == 1 and all(
