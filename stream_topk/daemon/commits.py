@@ -49,29 +49,34 @@ class Commits:
         if final:
             # A write whose task was cancelled may still be running; staging must wait for it.
             await asyncio.wrap_future(self._disk.submit(lambda: None))
+        wanted = final or engine.changed.is_set()
         engine.changed.clear()
         engine.urgent.clear()
         engine.captures += 1
-        await engine.run(self._capture, final)
-        await self._write()
+        if await engine.run(self._capture, wanted, final):
+            await self._write()
 
     def close(self) -> None:
         self._disk.shutdown()
 
-    def _capture(self, final: bool) -> None:
+    def _capture(self, wanted: bool, final: bool) -> bool:
+        """Stage a commit, unless the daemon is idle and the passing of time changed nothing."""
         engine = self._engine
         monitor, now = engine.monitor, engine.clock()
         if abs(now - self._ticked) >= TICK_SECONDS / 2:
             self._ticked = now
-            monitor.tick(now)
+            wanted |= monitor.tick(now)
         # Before staging: a snapshot may itself change state, and all that it shows must be durable.
         if (frame := self._publishing.capture(now, final)) is not None:
-            self._frame = frame
+            self._frame, wanted = frame, True
+        if not wanted:
+            return False
         progress = engine.intake.sequences.changes()
         self._progress |= progress
         self._store.stage(
             monitor=monitor.changes(), sequence=stored(progress), intake=engine.intake.changes()
         )
+        return True
 
     async def _write(self) -> None:
         engine, began = self._engine, time.monotonic()

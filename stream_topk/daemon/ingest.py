@@ -6,6 +6,7 @@ Awaiting each `recv` would starve the event loop on a busy socket and lose messa
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
+from itertools import count
 
 import zmq
 
@@ -18,6 +19,7 @@ DRAIN_SECONDS = 0.002
 DRAIN_BYTES = 8 << 20
 FINAL_DRAIN_SECONDS = 2.0
 
+_BUSY_MESSAGES = 16
 _MOST_FRAMES = 4
 _PAUSE_SECONDS = 0.1
 _DONTWAIT = int(zmq.DONTWAIT)
@@ -116,11 +118,14 @@ def _drain(socket: zmq.SyncSocket, copy: bool) -> Iterator[list[Buffer]]:
         return socket.recv(_DONTWAIT) if copy else socket.recv(_DONTWAIT, copy=False).buffer
 
     deadline, budget = time.monotonic() + DRAIN_SECONDS, DRAIN_BYTES
-    while True:
+    for taken in count():
         try:
             frames = [receive()]
         except zmq.Again:
-            return
+            # The short queue of a busy socket refills in a moment, and each round has a fixed cost.
+            if taken < _BUSY_MESSAGES or not socket.poll(1):
+                return
+            continue
         while socket.get(zmq.RCVMORE):
             frames[_MOST_FRAMES - 1 :] = [receive()]
         yield frames

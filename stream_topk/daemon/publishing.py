@@ -10,9 +10,7 @@ import polars as pl
 from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.intake import log
 from stream_topk.metrics.evaluator import Evaluator
-from stream_topk.metrics.windows import bucket_width
 from stream_topk.schema.settings import DEFAULT_STREAM
-from stream_topk.schema.times import MICROSECONDS
 from stream_topk.store.sink import write_frame
 from stream_topk.store.state import Store
 
@@ -20,20 +18,18 @@ QUICKEST_SECONDS, SLOWEST_SECONDS = 0.2, 0.5
 """Between snapshots, and so between regular commits. Many strata make both costly, and rarer."""
 
 _PAUSE_PER_SECOND_OF_WORK = 10
-_EXPIRY_MICROSECONDS = 10 * MICROSECONDS
 _RETRY_SECONDS = 1.0
 
 
 class _Shown(NamedTuple):
     evaluator: Evaluator
-    buckets: list[int]
+    outline: object
     frame: pl.DataFrame
 
 
 class Publishing:
     def __init__(self, engine: Engine, store: Store) -> None:
         self._engine, self._store = engine, store
-        self._widths = [*map(bucket_width, engine.config.windows), _EXPIRY_MICROSECONDS]
         self._placeholder = {DEFAULT_STREAM: Evaluator(**engine.config.counting())}
         self._shown: dict[str, _Shown] = {}
         self.due = 0.0
@@ -52,17 +48,14 @@ class Publishing:
             return None
         touched = self._engine.intake.touched
         evaluators = self._engine.monitor.evaluators or self._placeholder
-        buckets = [round(now * MICROSECONDS) // width for width in self._widths]
         differs = self._shown.keys() != evaluators.keys()
         shown = {}
         for stream, evaluator in sorted(evaluators.items()):
-            old = self._shown.get(stream)
-            if old and stream not in touched and old[:2] == (evaluator, buckets):
-                shown[stream] = old
-                continue
-            frame = self._snapshot(stream, evaluator, now)
-            differs = differs or old is None or not frame.equals(old.frame)
-            shown[stream] = _Shown(evaluator, buckets, frame)
+            entry, outline = self._shown.get(stream), evaluator.outline(now)
+            if entry is None or stream in touched or entry[:2] != (evaluator, outline):
+                entry = _Shown(evaluator, outline, self._snapshot(stream, evaluator, now))
+                differs = True
+            shown[stream] = entry
         self._shown = shown
         touched.clear()
         if not differs:

@@ -157,7 +157,10 @@ def late_batch(ids: Any, labels: Any) -> Batch:
 
 def _read_json(text: bytes) -> Plain:
     text = text.removeprefix(_BYTE_ORDER_MARK)
-    if b"NaN" not in text and b"Infinity" not in text:
+    try:
         return _PLAIN_JSON.decode(text)
+    except msgspec.DecodeError:
+        if b"NaN" not in text and b"Infinity" not in text:
+            raise
     # Only the standard library reads the NaN and Infinity that it writes.
     return _PLAIN_MESSAGEPACK.decode(msgspec.msgpack.encode(json.loads(text)))

@@ -199,9 +199,9 @@ def race_plain(daemon, cases, classes, sends):
 
 
 def plain(daemon):
-    table("The JSON socket, per message", "Message", "Ours", "Peer", "Ratio", "Target")
+    table("The JSON socket, per message", "Message", "Ours", "Peer", "Ratio")
     for cases, classes, sends in [(1, 10, 10_000), (100, 10, 1000), (1000, 10, 100)]:
-        row(f"{cases} x {classes}", *versus(*race_plain(daemon, cases, classes, sends), 1))
+        row(f"{cases} x {classes}", *versus(*race_plain(daemon, cases, classes, sends), 1)[:3])
 
 
 def percentiles(name, samples, limit, judged=99):
