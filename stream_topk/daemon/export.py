@@ -14,7 +14,7 @@ from aiohttp import web
 
 from stream_topk.schema.errors import InputError
 from stream_topk.store.database import Contents, read_contents
-from stream_topk.store.shards import counts_parts, holds_counts
+from stream_topk.store.shards import is_exported
 
 if TYPE_CHECKING:
     from stream_topk.daemon.engine import Engine
@@ -42,8 +42,12 @@ def routes(engine: "Engine") -> list[web.RouteDef]:
 
     def encoded(identity: str, commits: int) -> bytes:
         contents = read_contents(engine.config.data, identity, commits)
-        contents.parts = counts_parts(contents.parts)
-        contents.unchanged = [key for key in contents.unchanged if holds_counts(key[0])]
+        contents.parts = {
+            owner: kept
+            for owner, parts in contents.parts.items()
+            if (kept := {name: parts[name] for name in parts if is_exported(owner, name)})
+        }
+        contents.unchanged = [key for key in contents.unchanged if is_exported(*key)]
         return msgspec.msgpack.encode(Export(VERSION, engine.problem, contents))
 
     async def state(request: web.Request) -> web.Response:

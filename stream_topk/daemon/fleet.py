@@ -13,7 +13,7 @@ from stream_topk.daemon.summing import FleetSum
 from stream_topk.schema.errors import InputError, StoreError
 from stream_topk.schema.settings import seconds
 from stream_topk.store.database import Contents
-from stream_topk.store.shards import copied_streams, own_streams
+from stream_topk.store.shards import copied_streams, streams_to_copy
 from stream_topk.store.state import Store
 
 LIVE, STALE, MISSING, DUPLICATE = "live", "stale", "missing", "duplicate"
@@ -112,7 +112,7 @@ class Fleet:
             shard.status, shard.identity = DUPLICATE, contents.identity
             shard.problem = f"it has the same store as {holder}, which is counted once"
             return
-        self._sum.take(contents.identity, own_streams(contents.parts))
+        self._sum.take(contents.identity, streams_to_copy(contents.parts))
         shard.identity = contents.identity
         if answer.problem:
             raise ConnectionError(f"it is not accepting batches ({answer.problem})")

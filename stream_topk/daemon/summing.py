@@ -3,6 +3,7 @@
 A copy of each shard's parts is kept under the identity of its store, and the copies are summed
 afresh whenever one changes. The monitor and the history get the difference from the previous sum,
 in the same commit as the copies. A shard that goes away leaves its copy, so totals never fall.
+Accuracy is judged apart, on the cohorts that each shard's ledger has gained since its last copy.
 """
 
 import numpy as np
@@ -11,7 +12,9 @@ from stream_topk.metrics import frames, tally
 from stream_topk.metrics.comparison import tallies_named
 from stream_topk.metrics.compatibility import check_mergeable
 from stream_topk.metrics.evaluator import Evaluator
+from stream_topk.monitor.ledger import Release, releases
 from stream_topk.monitor.monitor import Monitor
+from stream_topk.monitor.pool import Names
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.times import MICROSECONDS
 from stream_topk.store.database import Parts
@@ -28,6 +31,8 @@ class FleetSum:
         self._copies: dict[str, dict[str, tuple[Parts, Evaluator]]] = {}
         """By stream, then by identity."""
         self._changed: set[str] = set()
+        self._released: dict[str, list[tuple[Names, list[Release]]]] = {}
+        """By stream, for each shard taken since the last `settle`."""
         for identity, streams in store.shard_copies().items():
             for stream, parts in streams.items():
                 self._copies.setdefault(stream, {})[identity] = parts, self._restore(parts)
@@ -42,7 +47,12 @@ class FleetSum:
         fresh = {
             name: self._restore(parts) for name, parts in streams.items() if parts != olds[name]
         }
+        released: dict[str, tuple[Names, list[Release]]] = {name: ([], []) for name in streams}
         for stream, evaluator in fresh.items():
+            if "accuracy" in self._config.alerts.kinds:
+                strata, k = evaluator.strata.names, self._config.k
+                steps = releases(stream, olds[stream], streams[stream], k, len(strata))
+                released[stream] = strata, steps
             taken = [copy for _, copy in self._copies.get(stream, {}).values()]
             evaluator.strata.check_room(by for copy in taken for by in copy.strata.dimensions)
         for stream, evaluator in fresh.items():
@@ -51,6 +61,8 @@ class FleetSum:
             self._store.offer({(owner, name): new.get(name) for name in names}, [])
             self._copies.setdefault(stream, {})[identity] = new, evaluator
             self._changed.add(stream)
+        for stream, shard in released.items():
+            self._released.setdefault(stream, []).append(shard)
 
     def settle(self, now: float, complete: bool) -> bool:
         """Sum again and pass the growth on. It is `complete` with all shards and no backlog.
@@ -59,14 +71,13 @@ class FleetSum:
         """
         changed, self._changed = self._changed, set()
         for stream in self._copies:
+            self._monitor.observe_shards(stream, complete, now)
             if stream in changed:
-                self._advance(stream, now, complete)
-            else:
-                zero = np.zeros(0)
-                self._monitor.observe_counts(stream, [], zero, zero, zero, zero, now, complete)
+                self._advance(stream, now)
+            self._monitor.observe_releases(stream, self._released.pop(stream, []), now)
         return bool(changed)
 
-    def _advance(self, stream: str, now: float, complete: bool) -> None:
+    def _advance(self, stream: str, now: float) -> None:
         before, after = self._monitor.evaluator(stream), self._sum(stream)
         self._monitor.evaluators[stream] = after
         names, k = list(dict.fromkeys(after.strata.names + before.strata.names)), self._config.k
@@ -81,12 +92,7 @@ class FleetSum:
         n, arrivals = growth[:, tally.N], growth[:, tally.CASES].sum(1)
         # Counts fall only when a shard was put back from a backup, which is nothing to judge.
         if n.min() >= 0 and arrivals.min() >= 0:
-            hits, invalid = tally.figures(growth, k).hits, growth[:, tally.INVALID]
-            pending, labelled = total[0, [tally.PENDING, tally.N]]
-            waiting = pending / max(pending + labelled, 1)
-            self._monitor.observe_counts(
-                stream, names, arrivals, n, hits, invalid, now, complete, waiting
-            )
+            self._monitor.observe_counts(stream, names, arrivals, n, growth[:, tally.INVALID], now)
 
     def _restore(self, parts: Parts) -> Evaluator:
         evaluator = Evaluator.restore(parts, self._config)

@@ -30,6 +30,8 @@ class Bucket(msgspec.Struct, kw_only=True):
     """False for the stragglers of a minute that was judged before."""
     partial: bool = False
     """A shard was missing."""
+    summed: bool = False
+    """It holds shards' arrivals, whose labels are in no fair order and so are not judged."""
     by_count: bool = False
     """Closed by its size, not by the clock."""
     minutes: float = 1.0

@@ -19,7 +19,9 @@ from stream_topk.monitor.buckets import SECOND, Bucket
 from stream_topk.monitor.budget import Budget
 from stream_topk.monitor.journal import Journal
 from stream_topk.monitor.judge import NO_BASELINE, Detectors, Judge
+from stream_topk.monitor.ledger import Ledger, Release
 from stream_topk.monitor.parts import Parts, records
+from stream_topk.monitor.pool import Names
 from stream_topk.monitor.reporter import Reporter
 from stream_topk.monitor.timeline import Timeline
 from stream_topk.monitor.watch import StreamState, Watch
@@ -138,17 +140,15 @@ class Monitor:
 
     def count(self, stream: str, batch: Batch, now: float, sent: float | None = None) -> None:
         """All or nothing. An untimed batch is dated `sent`, or else `now`."""
-        if not self.config.alerts.kinds:
-            time = batch.time if batch.time is not None else int((sent or now) * SECOND)
-            self.evaluator(stream).count(msgspec.structs.replace(batch, time=time), now)
-            return
         evaluator, watch = self.evaluator(stream), self._watch(stream)
         if self._replay and not watch.state.seen:
             watch.judge.reporter.timed = batch.time is not None
         if batch.time is None or not watch.judge.reporter.timed:
             batch = msgspec.structs.replace(batch, time=self._stamp(watch, batch, sent or now))
         cases, *completed = evaluator.count(batch, now)
-        sample = signals(batch) if self._replay else self._samplers[stream].signals(batch, now)
+        sample = None
+        if self.config.alerts.kinds:
+            sample = signals(batch) if self._replay else self._samplers[stream].signals(batch, now)
         strata = len(evaluator.strata.names)
         if batch.ids is not None and (repeated := cases.outcomes[:, ABOVE] == REPEATED).any():
             cases, sample = buckets.selected(cases, sample, np.flatnonzero(~repeated))
@@ -160,8 +160,7 @@ class Monitor:
     def label(self, stream: str, labels: LateLabels, now: float) -> None:
         evaluator, watch = self.evaluator(stream), self._watch(stream)
         for cases in evaluator.label(labels, now):
-            if self.config.alerts.kinds:
-                watch.late(cases, len(evaluator.strata.names), now)
+            watch.late(cases, len(evaluator.strata.names), now)
         watch.vitals.batch(now, watch.state.seen, refused=False)
 
     def refused(self, stream: str, now: float) -> None:
@@ -169,38 +168,25 @@ class Monitor:
         watch.vitals.batch(now, watch.state.seen, refused=True)
         watch.dirty = True
 
-    def observe_counts(
-        self,
-        stream: str,
-        names: list[tuple[str, str]],
-        arrivals: Array,
-        n: Array,
-        hits: Array,
-        invalid: Array,
-        now: float,
-        complete: bool = True,
-        waiting: float = 0.0,
-    ) -> None:
-        """Judge the growth, since the last call, of counts that were summed elsewhere.
-
-        `hits` is (strata, k). `complete` is False while a shard is missing: the total, the mix and
-        silence are then not judged. `waiting` is the share of cases whose label is pending.
-        """
+    def observe_shards(self, stream: str, complete: bool, now: float) -> None:
+        """Begin a poll. Unless all shards are there, total, mix and silence are not judged."""
         watch = self._watch(stream)
-        state = watch.state
+        watch.dirty |= watch.state.pool.attend(complete, now)
         if not complete:
             watch.vitals.listening_since = now
-        if not np.any(arrivals) and not np.any(n):
-            return
-        rows = {name: row for row, name in enumerate(state.observed or [(ALL, ALL)])}
-        places = [rows.setdefault(name, len(rows)) for name in names]
-        state.observed, state.observed_coverage = list(rows), 1 - float(waiting)
-        counts = np.zeros((len(rows), watch.counter.width))
-        counts[places, buckets.HITS :] = np.diff(hits, prepend=0)
-        counts[places, buckets.INVALID] = invalid
-        counts[places, buckets.MISSES] = np.subtract(n, invalid) - np.asarray(hits)[:, -1]
-        counts[places, buckets.UNLABELLED] = np.subtract(arrivals, n)
-        watch.observe(counts, round(counts[0].sum()), now, not complete)
+
+    def observe_counts(
+        self, stream: str, names: Names, arrivals: Array, n: Array, invalid: Array, now: float
+    ) -> None:
+        """Judge all but accuracy on the growth, since the last call, of the shards' counts."""
+        if arrivals.any() or n.any():
+            self._watch(stream).observe(names, arrivals, n, invalid, now)
+
+    def observe_releases(
+        self, stream: str, released: list[tuple[Names, list[Release]]], now: float
+    ) -> None:
+        """Judge accuracy. Each shard that answered gives its strata and its releases, if any."""
+        self._watch(stream).pool(released, now)
 
     def tick(self, now: float, settle: float = SETTLE) -> bool:
         """Let time pass. Returns whether `changes` has anything to give."""
@@ -219,6 +205,7 @@ class Monitor:
                 self._parts.put(f"detectors/{number}", watch.judge.state)
             if watch.dirty:
                 self._parts.put(f"stream/{number}", watch.state)
+                watch.ledger.save()
                 alive = {b.serial: b for b in (*watch.open.by_minute.values(), *watch.cohorts.held)}
                 for serial in watch.touched & alive.keys():
                     self._parts.put(f"bucket/{number}/{serial}", alive[serial])
@@ -241,10 +228,13 @@ class Monitor:
             if detectors.k != self.config.k:
                 # Buckets cannot be recounted for other values of k, so the unjudged ones go.
                 detectors, held = detectors.with_k(self.config.k), []
+                state.pool.close()
                 state.line = Timeline(
                     buckets.HITS + len(detectors.k), state.line.serial, state.seen
                 )
-            self._add_watch(state, detectors, held).drop_stale_incidents(self.config.alerts.kinds)
+            watch = self._add_watch(state, detectors, held)
+            watch.ledger.restore(parts)
+            watch.drop_stale_incidents(self.config.alerts.kinds)
 
     def _and_tick(self, work: Callable[[float], None], now: float | None) -> list[Alert]:
         now, before = clock.time() if now is None else now, self.journal.desk.events
@@ -276,13 +266,14 @@ class Monitor:
         stream, config = state.name, self.config
         reporter = Reporter(stream, self.journal, partial(self._names, stream), config.confidence)
         judge = Judge(detectors, config.alerts, self._budget, reporter)
-        watch = Watch(state, judge, config, partial(self._baseline, stream), self._replay, held)
+        baseline, ledger = partial(self._baseline, stream), Ledger(stream, config.k, self._parts)
+        watch = Watch(state, judge, config, baseline, ledger, self._replay, held)
         self._watches[stream], self._samplers[stream] = watch, Sampler()
         self._budget.streams = len(self._watches)
         return watch
 
     def _names(self, stream: str) -> list[tuple[str, str]]:
-        if observed := self._watches[stream].state.observed:
+        if observed := self._watches[stream].state.pool.names:
             return observed
         return self.evaluators[stream].strata.names if stream in self.evaluators else [(ALL, ALL)]
 
@@ -291,7 +282,7 @@ class Monitor:
         if baseline is None or stream not in self.evaluators:
             return NO_BASELINE
         rate, n = baseline_counts(self.evaluators[stream], baseline)
-        if observed := self._watches[stream].state.observed:
+        if observed := self._watches[stream].state.pool.names:
             rows = {name: row for row, name in enumerate(self.evaluators[stream].strata.names)}
             places = np.array([rows.get(name, -1) for name in observed])
             rate, n = np.where(places[:, None] < 0, np.nan, rate[places]), n[places]

@@ -11,7 +11,9 @@ from stream_topk.metrics.counts import Counted
 from stream_topk.monitor.buckets import (
     INVALID,
     MINUTE,
+    MISSES,
     SECOND,
+    UNLABELLED,
     Bucket,
     Counter,
     runs,
@@ -20,6 +22,8 @@ from stream_topk.monitor.buckets import (
 from stream_topk.monitor.budget import KINDS
 from stream_topk.monitor.cohorts import Cohorts, LabelHabits, Spans, Stretch
 from stream_topk.monitor.judge import Judge
+from stream_topk.monitor.ledger import Ledger, Release
+from stream_topk.monitor.pool import Names, Pool
 from stream_topk.monitor.scores import Cuts
 from stream_topk.monitor.timeline import OpenBuckets, Timeline
 from stream_topk.monitor.vitals import Vitals, VitalSigns, moment
@@ -43,9 +47,10 @@ class StreamState(msgspec.Struct):
     """The next free microsecond for an untimed case that waits for its label."""
     configured: str = ""
     """The baseline setting in force, which a re-baselining overrides until it is changed."""
-    observed: list[tuple[str, str]] = []
-    """The strata, where counts come from shards and not from an evaluator."""
-    observed_coverage: float = 1.0
+    resets: int = 0
+    """How often stragglers showed that the learned accuracy was wrong."""
+    pool: Pool = msgspec.field(default_factory=Pool)
+    """Used where counts come from shards and not from an evaluator."""
 
 
 class Watch:
@@ -55,10 +60,11 @@ class Watch:
         judge: Judge,
         config: Config,
         baseline: Callable[[], tuple[Array, Array]],
+        ledger: Ledger,
         replay: bool,
         buckets: Iterable[Bucket] = (),
     ) -> None:
-        self.state, self.judge, self.baseline = state, judge, baseline
+        self.state, self.judge, self.baseline, self.ledger = state, judge, baseline, ledger
         self.vitals = Vitals(state.vitals, judge, config.alerts)
         self.counter = Counter(config.k, config.ties)
         self._wait = seconds(config.label_wait, "label_wait")
@@ -104,27 +110,45 @@ class Watch:
             habits.note(now - arrived, hit)
             habits.stragglers += len(hit)
             habits.straggling_hits += int(hit.sum())
-        if habits.misled(self._tolerance) and not self.judge.reporter.rows("accuracy"):
-            self.judge.forget(("accuracy",), None, configured_too=False)
+        if habits.misled(self._tolerance) and self._relearn():
+            self.state.resets += 1
             self.state.habits = self.cohorts.habits = LabelHabits(habits.delays)
         self.dirty, self._active = True, now
         if not self._replay:
             self.vitals.beat("labels", now, self.state.seen)
 
-    def observe(self, counts: Array, cases: int, now: float, partial: bool) -> None:
-        """Add counts that were summed elsewhere."""
-        time = int(now * SECOND)
-        room = self.open.room(time // MINUTE, len(counts), now)
-        bucket = self.open.at(time, time, len(counts), now)
-        bucket.counts[: len(counts)] += counts
-        bucket.partial |= partial
-        self._filled(bucket, cases, room, now)
-        if counts[0, INVALID:].any():
+    def observe(self, names: Names, arrivals: Array, n: Array, invalid: Array, now: float) -> None:
+        """Add the growth of the shards' counts, for all that is judged on arrival."""
+        time, pool = int(now * SECOND), self.state.pool
+        rows, strata = pool.rows(names), len(pool.names)
+        room = self.open.room(time // MINUTE, strata, now)
+        bucket = self.open.at(time, time, strata, now)
+        bucket.counts[rows, INVALID] += invalid
+        bucket.counts[rows, MISSES] += n - invalid
+        bucket.counts[rows, UNLABELLED] += arrivals - n
+        bucket.summed = True
+        bucket.partial |= pool.missing_since is not None
+        self._filled(bucket, round(arrivals[rows.index(0)]), room, now)
+        if n.any():
             self.vitals.beat("labels", now, self.state.seen)
+
+    def pool(self, released: list[tuple[Names, list[Release]]], now: float) -> None:
+        """Judge accuracy on what each shard that answered has released, be it nothing."""
+        pool, self.judge.now = self.state.pool, now * SECOND
+        for release in pool.interleaved(released):
+            if release.reset:
+                self._judge_pooled()
+                self._relearn()
+            pool.add(release, now)
+            self.dirty = True
+            if pool.cohorts >= len(released):
+                self._judge_pooled()
 
     def tick(self, now: float, settle: float) -> None:
         self.judge.now = now * SECOND
         self._judge(self.open.complete(now, settle), now)
+        if self.state.pool.overdue(now):
+            self._judge_pooled()
         pause = _BUSY if now - self._active < _IDLE else _IDLE
         if self.cohorts.held and abs(now - self._looked) >= pause:
             self._looked = now
@@ -162,6 +186,18 @@ class Watch:
             for row in sorted(reporter.rows(rate)):
                 if not cells[rate]["firing"][row].any():
                     reporter.resolve(rate, row, at, "This is no longer watched.")
+
+    def _relearn(self) -> bool:
+        """Forget the learned accuracy, unless that would end an incident."""
+        if self.judge.reporter.rows("accuracy"):
+            return False
+        self.judge.forget(("accuracy",), None, configured_too=False)
+        return True
+
+    def _judge_pooled(self) -> None:
+        if closed := self.state.pool.close():
+            self.dirty, (bucket, coverage) = True, closed
+            self.judge.accuracy(bucket, self.baseline(), coverage)
 
     def _join(self, cases: Counted, spans: Spans, strata: int, now: float) -> Counted:
         """Add the outcomes that belong to these buckets, and return the others."""
@@ -238,6 +274,8 @@ class Watch:
             if self._replay and self.judge.reporter.timed:
                 self.vitals.replay(bucket, last=not self.open.by_minute)
             self.judge.arrivals(bucket)
+            if bucket.summed:
+                continue
             self.touched.add(self.cohorts.hold(bucket).serial)
             baseline = baseline or self.baseline()
             self._judge_labels(self.cohorts.leading(), now, baseline, prompt=bucket)
@@ -258,10 +296,12 @@ class Watch:
             self.dirty, baseline = True, baseline or self.baseline()
             # An older stream has shown how late its labels can be; the rest will never come.
             young = now - (self.state.born or now) < self._wait / 4
-            coverage = min(stretch.coverage, self.state.observed_coverage) if young else 1.0
+            coverage = max(stretch.coverage, 1e-6) if young else 1.0
             for cohort in stretch.cohorts:
                 if cohort is not prompt and not self._replay:
                     # An alert is dated when it could be known: after the wait for the labels.
                     cohort.last += int(max(now - cohort.touched, 0) * SECOND)
                     cohort.last_case = self.state.seen
-                self.judge.accuracy(cohort, baseline, max(coverage, 1e-6))
+                if not self._replay:
+                    self.ledger.note(cohort, coverage, self.state.resets)
+                self.judge.accuracy(cohort, baseline, coverage)

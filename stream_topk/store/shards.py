@@ -2,6 +2,7 @@
 
 A daemon stores its own counts under "stream:NAME". One that aggregates keeps a copy of each shard's
 under "shard:IDENTITY:NAME". A copy is replaced and never added to, so nothing can count twice.
+It includes the shard's ledger of released cohorts, which the shard keeps among its monitor's parts.
 """
 
 from collections.abc import Iterable
@@ -9,11 +10,12 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from stream_topk.metrics.evaluator import Evaluator
+from stream_topk.monitor.ledger import ledger_stream
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.settings import DEFAULT_STREAM
 from stream_topk.store.database import Contents, Parts
 
-_OWN, _COPIED = "stream:", "shard:"
+_OWN, _COPIED, _MONITOR = "stream:", "shard:", "monitor"
 _NO_FOLDING = 10_000_000
 
 
@@ -42,6 +44,20 @@ def own_streams(owners: dict[str, Parts]) -> dict[str, Parts]:
     return {
         owner.removeprefix(_OWN): parts for owner, parts in owners.items() if owner.startswith(_OWN)
     }
+
+
+def is_exported(owner: str, name: str) -> bool:
+    """Whether a part may leave the daemon: only counts and ledgers do."""
+    return holds_counts(owner) or (owner == _MONITOR and ledger_stream(name) is not None)
+
+
+def streams_to_copy(owners: dict[str, Parts]) -> dict[str, Parts]:
+    """A daemon's own parts with its ledger's, by stream."""
+    streams = {stream: dict(parts) for stream, parts in own_streams(owners).items()}
+    for name, value in owners.get(_MONITOR, {}).items():
+        if (stream := ledger_stream(name)) in streams:
+            streams[stream][name] = value
+    return streams
 
 
 def copied_streams(owners: dict[str, Parts]) -> dict[str, dict[str, Parts]]:

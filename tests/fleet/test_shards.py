@@ -1,4 +1,4 @@
-"""Three real shards and a daemon that adds them up."""
+"""Three real shards, one of them in a process that is killed, and a daemon that sums them."""
 
 import json
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ import polars as pl
 
 from stream_topk import Producer
 from stream_topk.store.runs import load_run
-from tests.daemons import PATIENCE, Daemon, overall, wait_until
+from tests.daemons import PATIENCE, Daemon, Embedded, overall, wait_until
 from tests.fleet.test_merge import merged
 from tests.store.traffic import Traffic, history_of, tallied, timeless
 
@@ -19,7 +19,9 @@ def statuses(fleet):
 
 def test_three_shards_with_one_killed_equal_one_daemon(tmp_path, capsys):
     with ExitStack() as stack:
-        shards = [stack.enter_context(Daemon(tmp_path / name)) for name in "abc"]
+        shards = [Embedded(tmp_path / "a"), Daemon(tmp_path / "b"), Embedded(tmp_path / "c")]
+        for shard in shards:
+            stack.enter_context(shard)
         urls = [shard.url for shard in shards]
         alias = urls[0].replace("127.0.0.1", "localhost")
         config = f"shards = {json.dumps([*urls, alias])}\nshard_poll = '0.3s'"

@@ -188,18 +188,3 @@ def test_each_stratum_shows_its_status_and_the_smallest_drop_it_sees(random):
     for drop, expected in [(0.7 * smallest, []), (1.3 * smallest, [PAGE])]:
         ranks, times = timed(random, (2000, 0.9), (1440, 0.9 - drop), per_minute=50)
         assert story(replayed({"ranks": ranks, "time": times}, k=(1,))) == expected
-
-
-@pytest.mark.parametrize("complete", [True, False])
-def test_summed_shard_counts_page_unless_a_missing_shard_explains_them(random, complete):
-    monitor = Monitor(Config(k=(1,)))
-    names = [("region", "eu"), ("all", "all"), ("region", "us")]
-    for minute in range(80):
-        missing = minute >= 40
-        eu, us = (0 if missing else 500), 500
-        good = random.binomial([eu, us], [0.95, 0.6])
-        n, hits = np.array([eu, eu + us, us]), np.array([[good[0]], [good.sum()], [good[1]]])
-        now = START + 60 * minute + 5
-        monitor.observe_counts("default", names, n, n, hits, 0 * n, now, complete or not missing)
-        monitor.tick(now + 1)
-    assert {alert.kind for alert in fired(monitor)} == ({"accuracy", "mix"} if complete else set())

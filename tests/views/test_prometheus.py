@@ -91,7 +91,7 @@ def test_an_aggregator_keeps_its_series_when_its_sum_is_rebuilt_in_another_order
         monitor.evaluators["default"] = total = Evaluator(k=1)
         total.update(ranks=[1] * len(labs), by={"lab": labs})
         n = np.array([len(labs)] + [1] * len(labs))
-        monitor.observe_counts("default", total.strata.names, n, n, n[:, None], 0 * n, NOW)
+        monitor.observe_counts("default", total.strata.names, n, n, 0 * n, NOW)
         assert scrape(monitor, limit=1).strata("lab") == {"m"}
 
 
