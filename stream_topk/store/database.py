@@ -75,6 +75,9 @@ class Database:
 
         After an OSError, call it again with the same changes and any later ones.
         """
+        # SQLite would go on writing to a deleted file, and its commits would be acknowledged.
+        if not (self.folder / DATABASE).exists():
+            raise StoreError(f"{self.folder / DATABASE} was deleted or moved while in use")
         number = self.commits + 1
         sums = {key: _checksum(key, value) for key, value in changes.items() if value is not None}
         digest = self._digest + sum(sums.values())

@@ -55,12 +55,11 @@ class History:
             slot: self._read_stamp(slot) for slot in range(RING) if self._path(slot).exists()
         }
         self._present = max((stamp.present for stamp in self._stamps.values()), default=0)
-        self._folder.mkdir(exist_ok=True)
-        if not (self._folder / FIRST_FILE).exists():
-            write_frame(SCHEMA.to_frame(), self._folder / FIRST_FILE)
+        self._lay_out()
 
     def publish(self, now: float) -> None:
         """Bring the files up to the last commit, and roll up one that has aged."""
+        self._lay_out()  # The folder may have been deleted to free the disk.
         commit = self._database.commits
         fresh = self._unpublished(commit)
         # Ages count from the newest case, so that a backfill of old data keeps its detail.
@@ -92,6 +91,11 @@ class History:
         return sorted(
             (slot for slot in days if days[slot] < self._present // DAY), key=days.__getitem__
         )
+
+    def _lay_out(self) -> None:
+        if not (self._folder / FIRST_FILE).exists():
+            self._folder.mkdir(exist_ok=True)
+            write_frame(SCHEMA.to_frame(), self._folder / FIRST_FILE)
 
     def _unpublished(self, commit: int) -> dict[int, pl.DataFrame]:
         held = {slot: stamp.commit for slot, stamp in self._stamps.items()}

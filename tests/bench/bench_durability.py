@@ -48,19 +48,19 @@ def assert_history_adds_up(folder):
 
 
 def ninety_days(folder, seed):
-    """500 cases a half hour. Nine in ten get their label in the next; the rest expire."""
-    random, config, size = np.random.default_rng(seed), Config(data=folder), 500
+    """1,000 cases an hour. Nine in ten get their label in the next; the rest expire."""
+    random, config, size = np.random.default_rng(seed), Config(data=folder), 1000
     now = start = time.time() - 90 * DAY
     table("90 simulated days, 20 strata, late labels", "day", "memory", "disk", "files", "waiting")
     with closing(Store(config, lambda: now)) as store:
         monitor, ids = Monitor(config, evaluator_for=store.evaluator), np.zeros(0, np.int64)
-        for step in range(1, 90 * 48 + 1):
-            now = start + step * 1800
+        for step in range(1, 90 * 24 + 1):
+            now = start + step * 3600
             labelled = ids[random.random(len(ids)) < 0.9]
             monitor.update_labels(labelled, random.integers(0, 10, len(labelled)), now=now)
             ids, times = (
                 step * size + np.arange(size),
-                now - np.sort(random.random(size))[::-1] * 1800,
+                now - np.sort(random.random(size))[::-1] * 3600,
             )
             by = {"region": random.integers(0, 20, size)}
             monitor.update(
@@ -68,11 +68,11 @@ def ninety_days(folder, seed):
             )
             store.stage(monitor=monitor.changes())
             store.commit()
-            if step % (15 * 48) == 0:
+            if step % (15 * 24) == 0:
                 files = sum(path.is_file() for path in folder.rglob("*"))
                 waiting = monitor.evaluator().audit()["waiting_cases"]
                 sizes = megabytes(resident()), megabytes(on_disk(folder))
-                row(step // 48, *sizes, files, f"{waiting:,}")
+                row(step // 24, *sizes, files, f"{waiting:,}")
     history = read_history(folder).filter(by="all", k=1).select(pl.sum("n", "pending", "expired"))
     assert sum(history.collect().row(0)) == step * size
 

@@ -84,3 +84,11 @@ def test_a_folder_has_one_writer(tmp_path):
     with lock(tmp_path), pytest.raises(StoreError, match="in use"):
         lock(tmp_path)
     lock(tmp_path).close()
+
+
+def test_nothing_is_committed_to_a_deleted_database(stored):
+    with closing(Database(stored.parent)) as database:
+        database.commit({("a", "two"): b"2"}, None)
+        stored.unlink()
+        with pytest.raises(StoreError, match="deleted"):
+            database.commit({("a", "two"): b"3"}, None)

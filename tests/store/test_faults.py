@@ -9,7 +9,7 @@ import pytest
 
 from stream_topk import DeliveryError, Producer
 from stream_topk.store.runs import load_run
-from tests.daemons import PATIENCE, Daemon, fetch, overall, wait_until
+from tests.daemons import PATIENCE, Daemon, Embedded, fetch, overall, wait_until
 from tests.store import crashing
 from tests.store.traffic import Traffic, history_of
 
@@ -44,7 +44,7 @@ def test_counts_and_history_are_exact_through_each_crash_point_and_a_sigkill(tmp
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="limits another process's files")
-def test_a_full_disk_stops_acknowledgements_and_a_wiped_folder_stalls_nobody(tmp_path):
+def test_a_full_disk_stops_acknowledgements_and_readiness_and_loses_nothing(tmp_path):
     def limit_files(size):
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
@@ -73,8 +73,14 @@ def test_a_full_disk_stops_acknowledgements_and_a_wiped_folder_stalls_nobody(tmp
         assert overall(daemon.snapshot(), "other")["n"].to_list() == [2, 2, 2]
         traffic.assert_history(daemon.data)
 
+
+def test_a_wiped_folder_does_not_stall_a_producer(tmp_path):
+    with Embedded(tmp_path) as daemon, Producer(daemon.address, timeout=PATIENCE) as producer:
+        producer.send(ranks=[1, 2])
+        producer.flush()
+        daemon.stop()
         shutil.rmtree(daemon.data)
+        producer.send(ranks=[1, 2, 9])
         daemon.start()
-        other.send(ranks=[1, 2, 9])
-        wait_until(flushed)
-        daemon.wait_for_cases(3, stream="other")
+        producer.flush()
+        daemon.wait_for_cases(3)

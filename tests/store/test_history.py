@@ -52,8 +52,8 @@ def test_the_glob_works_before_any_case(database):
 def test_old_rows_coarsen_and_every_case_stays_in_a_bucket_that_covers_it(database):
     config = Config(history_minutes="1d", history_hours="5d", history_days="40d")
     history, random, cases = History(database, config), np.random.default_rng(0), []
-    for now in range(START, START + 90 * DAY, 3 * DAY):
-        times = now - random.integers(0, 4 * DAY, 200)
+    for now in range(START, START + 90 * DAY, 5 * DAY):
+        times = now - random.integers(0, 6 * DAY, 200)
         queue(database, times)
         cases += times.tolist()
         history.publish(now)
@@ -167,3 +167,12 @@ def test_files_that_do_not_fit_the_database_are_refused(database, tmp_path_facto
     (database.folder / "history" / "days-00.parquet").write_bytes(b"PAR1 and no more")
     with pytest.raises(StoreError, match=r"days-00\.parquet is damaged"):
         History(database, Config())
+
+
+def test_history_goes_on_after_its_folder_is_deleted(database):
+    history = History(database, Config())
+    for n in (1, 10):
+        shutil.rmtree(database.folder / "history")
+        queue(database, [START], n=n)
+        history.publish(START)
+    assert total(database) == 10

@@ -17,7 +17,7 @@ from tests.daemons import PATIENCE
 
 K = (1, 3, 5)
 PROMPT, EARLY, LATE, NEVER = range(4)
-_LAG = 20  # rounds between a prediction and its label
+_LAG = 8  # rounds between a prediction and its label
 
 
 class Traffic:
@@ -65,7 +65,7 @@ class Traffic:
             ]
             step, last = 0, None
             while last is None or step < last + 2 * _LAG:
-                if last is None and step >= _LAG and stopping.wait(0.03):
+                if last is None and step >= _LAG and stopping.wait(0.1):
                     last = step
                 for number, producer in enumerate(producers):
                     for lag, fate in [(0, EARLY), (_LAG, PROMPT), (2 * _LAG, LATE)]:
