@@ -28,7 +28,8 @@ def test_the_readme_runs(tmp_path, capsys):
 
 @pytest.mark.parametrize("page", ["inputs", "baselines", "late-labels"])
 def test_a_page_holds_what_it_asserts(page):
-    assert "assert " in (code := code_of(f"docs/{page}.md"))
+    code = code_of(f"docs/{page}.md")
+    assert "assert " in code
     exec(code, {})
 
 

@@ -78,7 +78,7 @@ def _labels_are_grades(rows: pl.DataFrame) -> bool:
         or not cells.as_text(rows["candidates"]).is_in(labels.unique().implode()).any()
     ):
         return True
-    return bool(rows.group_by("id").agg(pl.col("label").drop_nulls().n_unique())["label"].max() > 1)
+    return (rows.group_by("id").agg(pl.col("label").drop_nulls().n_unique())["label"] > 1).any()
 
 
 def _check(rows: pl.DataFrame, inputs: Sequence[Input]) -> None:

@@ -155,7 +155,7 @@ def add_cases(
     """
     for dimension in range(len(rows)):
         for case in range(len(outcomes)):
-            row = np.int64(rows[dimension, case])
+            row = int(rows[dimension, case])
             if _is_plain(outcomes, case):
                 _add_plain(tallies, row, outcomes[case, ABOVE], outcomes[case, SIZE], 1)
             else:

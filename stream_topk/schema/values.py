@@ -122,7 +122,7 @@ def stratum_text(value: Any) -> str:
         return MISSING
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 1e16:
+    if isinstance(value, float | np.floating) and value.is_integer() and -1e16 < value < 1e16:
         return str(int(value))
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")

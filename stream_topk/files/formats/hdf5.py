@@ -52,7 +52,7 @@ class Processed(Table):
         super().__init__(file)
         self.group = group
         self.schema = pl.Schema(
-            {"label": pl.String, "candidates": pl.List(pl.String), "scores": pl.List(pl.Float64)}
+            {"label": pl.String(), "candidates": pl.List(pl.String), "scores": pl.List(pl.Float64)}
         )
         self.columns = self.schema.names()
 
