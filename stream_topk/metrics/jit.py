@@ -1,11 +1,9 @@
-"""numba's decorator with this project's options, and with the function's type kept.
-
-numba's cache notices a change to a kernel's own file only. After editing a function that another
-file's kernel calls, delete the `.nbi` files in `__pycache__`.
-"""
+"""numba's decorator with this project's options, and with the function's type kept."""
 
 import contextlib
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,6 +14,14 @@ _COMMON = {"error_model": "numpy", "no_cfunc_wrapper": True}
 # Counting references to arrays is atomic, and in an inner loop costs ten times the work itself.
 _NO_ALLOCATION = {"_nrt": False}
 
+# numba checks a cached kernel against its own file only. Steps and constants from other files are
+# compiled into it too, so an upgrade of those must also discard it.
+_STAMP = [
+    zlib.crc32(source.read_bytes())
+    for room in ("schema", "metrics", "monitor")
+    for source in sorted((Path(__file__).parent.parent / room).glob("*.py"))
+]
+
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compile on first use, release the GIL, and cache on disk where a folder is writable."""
@@ -23,6 +29,8 @@ def kernel(function: Function, **options: Any) -> Function:
     # A read-only install with no cache folder still works; it compiles at each start.
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
+        index = compiled._cache._cache_file
+        index._source_stamp = index._source_stamp, _STAMP
     return cast(Function, compiled)
 
 

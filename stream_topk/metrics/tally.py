@@ -155,7 +155,7 @@ def add_cases(
     """
     for dimension in range(len(rows)):
         for case in range(len(outcomes)):
-            row = int(rows[dimension, case])
+            row = int(np.int64(rows[dimension, case]))  # as `overall`, so steps compile once
             if _is_plain(outcomes, case):
                 _add_plain(tallies, row, outcomes[case, ABOVE], outcomes[case, SIZE], 1)
             else:
