@@ -71,10 +71,10 @@ class Chunk:
                 raise
 
     def _strata(self, given: dict[str, pl.Series]) -> dict[str, pl.Series]:
-        nothing = pl.Series(dtype=pl.Float64).extend_constant(None, self.size)
         names = self.origin.layout.by
-        strata = {name: given.get(STRATUM + name, nothing) for name in names}
         lacking = [name for name in names if STRATUM + name not in given]
+        nothing = pl.Series(dtype=pl.Float64).clear(self.size if lacking else 0)
+        strata = {name: given.get(STRATUM + name, nothing) for name in names}
         if "label" in given:
             if derived := [name for name in lacking if name in chemistry.DERIVED]:
                 strata |= chemistry.derive(given["label"], derived)

@@ -155,7 +155,8 @@ class Source:
     def _cut(self, frame: pl.DataFrame) -> Iterator[Chunk]:
         """A standard frame as chunks of one file each."""
         origins = {each.number: each for each in self.labels}
-        several = frame.height and frame[INPUT].min() != frame[INPUT].max()
+        mixed = not self.independent and frame.height
+        several = mixed and frame[INPUT].min() != frame[INPUT].max()
         for part in frame.partition_by(INPUT) if several else [frame]:
             for piece in part.iter_slices(BLOCK_ROWS):
                 yield Chunk(piece, self.inputs[piece[INPUT][0]], origins)

@@ -69,7 +69,7 @@ def hits_by_region(ranks):
 
 
 def against_polars(folder):
-    columns = ("Candidates", "eval", "Faster Polars query", "Ratio", "Only reading", "Of reading")
+    columns = ("Candidates", "eval", "Explode query", "Join query", "Only reading", "Of reading")
     table("Parquet lists, 1,000,000 cases of 20 candidates, by region", *columns, "Target")
     for name, text in [("integers", False), ("strings", True)]:
         cases(1_000_000, text).write_parquet(path := folder / "lists.parquet")
@@ -79,13 +79,12 @@ def against_polars(folder):
             lambda path=path: by_explode(path),
             lambda path=path: by_join(path),
             lambda path=path: pl.read_parquet(path),
-            rounds=3,
+            rounds=7,
         )
-        peer = min(peers)
-        met = peer / us >= 2 or us / reading <= 1.3
+        met = min(peers) / us >= 2 or us / reading <= 1.3
         target = "2x, or 1.3 of reading" + " **missed**" * (not met)
-        ratios = f"{peer / us:.2f}x", duration(reading), f"{us / reading:.2f}"
-        row(name, duration(us), duration(peer), *ratios, target)
+        queries = [f"{duration(peer)}, {peer / us:.2f}x" for peer in peers]
+        row(name, duration(us), *queries, duration(reading), f"{us / reading:.2f}", target)
 
 
 def write_formats(frame, folder):
@@ -138,6 +137,7 @@ def memory(folder):
     )
     for name, frame, copies, path in [
         ("Parquet lists", lists, 85, folder / "big.parquet"),
+        ("Parquet lists of strings", cases(100_000, text=True).lazy(), 32, folder / "big.parquet"),
         ("Parquet, 1,000 classes", matrix, 100, folder / "big.parquet"),
         ("JSON Lines", lists, 38, folder / "big.jsonl"),
     ]:

@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, Self
 
 import polars as pl
@@ -16,8 +17,8 @@ from stream_topk.files.formats.table import BLOCK_ROWS, File, Table, numbered
 
 SPAN_BYTES = 24 << 20
 """Small row groups are decoded together, and huge ones in pieces, of about this size."""
-WHOLE_BYTES = 128 << 20
-"""The largest row group that is decoded whole."""
+WHOLE_BYTES = 48 << 20
+"""The largest row group that is decoded whole. Peak memory is about six times this."""
 _HEAD_ROWS = 1000
 
 
@@ -107,17 +108,28 @@ class Parquet(Scanned):
         return self.schema.to_frame()[list(columns)] if first is None else first
 
     def _frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        for span in self._spans():
+        scan = self._select(columns)
+
+        def begin(span: RowGroup) -> Iterator[pl.DataFrame]:
             start, stop = max(span.start, self.start), min(span.stop, self.start + self.rows)
             if span.decoded_bytes <= WHOLE_BYTES:
-                yield self._select(columns).slice(start, stop - start).collect()
-                continue
-            row = span.start
-            rows = max(1, (span.stop - row) * SPAN_BYTES // span.decoded_bytes)
-            for batch in self._batches(columns, [span.number], rows):
-                yield batch.head(stop - row).slice(max(0, start - row))
-                if (row := row + batch.height) >= stop:
-                    break
+                return pool.map(pl.LazyFrame.collect, [scan.slice(start, stop - start)])
+            return self._pieces(span, columns, start, stop)
+
+        # A row group's largest column decodes on one core, so the next span is begun beside it.
+        with ThreadPoolExecutor(2) as pool:
+            for frames, _ in pairwise(chain(map(begin, self._spans()), [iter(())])):
+                yield from frames
+
+    def _pieces(
+        self, span: RowGroup, columns: Sequence[str], start: int, stop: int
+    ) -> Iterator[pl.DataFrame]:
+        row = span.start
+        rows = max(1, (span.stop - row) * SPAN_BYTES // span.decoded_bytes)
+        for batch in self._batches(columns, [span.number], rows):
+            yield batch.head(stop - row).slice(max(0, start - row))
+            if (row := row + batch.height) >= stop:
+                break
 
     def _spans(self) -> list[RowGroup]:
         spans = self.groups[:1]
