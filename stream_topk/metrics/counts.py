@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from stream_topk.metrics.hashing import distinct
-from stream_topk.metrics.tally import CASES, add_cases, add_tallies, width_of
+from stream_topk.metrics.tally import CASES, add_cases, add_tallies, scratch_for, width_of
 from stream_topk.metrics.windows import Block, Window, bucket_width
 from stream_topk.schema.batch import Array
 from stream_topk.schema.settings import ALL, TIE_RULES, Counting
@@ -44,7 +44,7 @@ class Counts:
         """The latest time that the caller saw, which tells past buckets from future ones."""
         self._ties = TIE_RULES.index(settings.ties)
         self._open = np.zeros((1, self.width))
-        self._alike = np.zeros(settings.depth + 1, np.int64)
+        self._alike = scratch_for(settings.depth)
         self._filled = False
         self._start = self._end = 0
 

@@ -30,6 +30,7 @@ COUNTERS = {
 CASES = slice(N, EXPIRED + 1)
 
 _EXPECTED, _OPTIMISTIC, _PESSIMISTIC, _FIRST = range(len(TIE_RULES))
+_BANKS = 4
 
 
 class Figures(NamedTuple):
@@ -42,6 +43,10 @@ class Figures(NamedTuple):
 
 def width_of(depth: int) -> int:
     return RANKS + 2 * depth
+
+
+def scratch_for(depth: int) -> Array:
+    return np.zeros(_BANKS * (depth + 1), np.int64)
 
 
 def histogram(tallies: Array) -> Array:
@@ -151,7 +156,7 @@ def add_cases(
 ) -> None:
     """Add each case to the tallies that `rows` (dimensions, cases) names, and to `overall` if >= 0.
 
-    Late cases were counted as pending before. `alike` is depth + 1 zeros, and is left so.
+    Late cases were counted as pending before. `alike` is from `scratch_for`, and is left as zeros.
     """
     for dimension in range(len(rows)):
         for case in range(len(outcomes)):
@@ -164,21 +169,24 @@ def add_cases(
                 tallies[row, PENDING] -= 1
     if overall < 0 or not len(outcomes):
         return
-    # Additions to one tally wait for each other, so alike cases are first counted as integers.
-    depth, usual, deepest = len(alike) - 1, outcomes[0, SIZE], 0
+    # Additions to one tally wait for each other, so alike cases are first counted as integers,
+    # neighbours in different banks.
+    depth, usual, deepest = len(alike) // _BANKS - 1, outcomes[0, SIZE], 0
     for case in range(len(outcomes)):
         above, size = outcomes[case, ABOVE], outcomes[case, SIZE]
         if not _is_plain(outcomes, case):
             _add_other(tallies, overall, outcomes, case, ties)
         elif size == usual:
-            alike[np.uint64(min(above, depth))] += 1
+            alike[np.uint64(_BANKS * min(above, depth) + case % _BANKS)] += 1
             deepest = max(deepest, min(above, depth))
         else:
             _add_plain(tallies, overall, above, size, 1)
     for above in range(deepest + 1):
-        if alike[above]:
-            _add_plain(tallies, overall, above, usual, alike[above])
-            alike[above] = 0
+        cases = 0
+        for place in range(_BANKS * above, _BANKS * (above + 1)):
+            cases, alike[place] = cases + alike[place], 0
+        if cases:
+            _add_plain(tallies, overall, above, usual, cases)
     if late:
         tallies[overall, PENDING] -= len(outcomes)
 
