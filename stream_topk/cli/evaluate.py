@@ -97,7 +97,7 @@ def evaluate(
     if csv:
         write_csv(snapshot, csv)
     if as_json:
-        print(json_rows(snapshot))
+        print(json_rows(snapshot).decode())
     else:
         _print_tables(evaluator, snapshot, reference, distribution)
     faults = list(failures(snapshot, floors, drops, per_stratum=not isinstance(reference, dict)))

@@ -49,7 +49,7 @@ def merge(
     baselines = {stream: runs.load_baseline(baseline, stream) for stream in totals}
     snapshot = runs.snapshot_of(totals, baselines)
     if as_json:
-        print(json_rows(snapshot))
+        print(json_rows(snapshot).decode())
         return
     for stream, total in totals.items():
         if len(totals) > 1:

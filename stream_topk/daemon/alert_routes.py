@@ -38,7 +38,7 @@ def routes(engine: "Engine") -> list[web.RouteDef]:
 
     async def status(_: web.Request) -> web.Response:
         rows = await asyncio.to_thread(json_rows, await engine.run(monitor.watch_status))
-        return web.Response(text=rows, content_type="application/json")
+        return web.Response(body=rows, content_type="application/json")
 
     async def change(
         request: web.Request, kind: type[Body], action: Callable[[Body], list[Alert]]

@@ -71,10 +71,10 @@ def routes(engine: Engine) -> list[web.RouteDef]:
             pl.col(key).cast(str) == text for key, text in request.query.items() if key in FILTERS
         ]
         if wanted:
-            return _json(await asyncio.to_thread(lambda: _encoded(frame.filter(wanted))))
+            return _json(await asyncio.to_thread(lambda: json_rows(frame.filter(wanted))))
         # However many ask, each snapshot is encoded once.
         if latest is None or latest[0] is not frame:
-            latest = frame, asyncio.ensure_future(asyncio.to_thread(_encoded, frame))
+            latest = frame, asyncio.ensure_future(asyncio.to_thread(json_rows, frame))
         return _json(await asyncio.shield(latest[1]))
 
     return [
@@ -84,10 +84,6 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         web.get("/api/v1/refused", refused),
         web.get("/api/v1/snapshot", snapshot),
     ]
-
-
-def _encoded(frame: pl.DataFrame) -> bytes:
-    return json_rows(frame).encode()
 
 
 def _json(body: bytes) -> web.Response:

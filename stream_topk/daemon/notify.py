@@ -112,7 +112,7 @@ def _log(alerts: list[Alert]) -> None:
 async def _publish_snapshots(engine: "Engine", publisher: Any) -> None:
     while True:
         rows = await asyncio.to_thread(json_rows, await engine.next_snapshot())
-        await publisher.send_multipart([b"snapshot", rows.encode()])
+        await publisher.send_multipart([b"snapshot", rows])
 
 
 async def _deliver(engine: "Engine", url: str, name: str, send: Send) -> None:

@@ -185,7 +185,7 @@ class Watch:
                 self.judge.forget((rate,), None, configured_too=False)
             for row in sorted(reporter.rows(rate)):
                 if not cells[rate]["firing"][row].any():
-                    reporter.resolve(rate, row, at, "This is no longer watched.")
+                    reporter.resolve(rate, row, at, "Watching this was turned off.")
 
     def _relearn(self) -> bool:
         """Forget the learned accuracy, unless that would end an incident."""

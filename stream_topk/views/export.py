@@ -1,5 +1,6 @@
 """Frames for other programs: JSON rows, and CSV in which users' text stays text."""
 
+from io import BytesIO
 from pathlib import Path
 
 import polars as pl
@@ -9,9 +10,10 @@ import polars.selectors as cs
 _FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 
 
-def json_rows(frame: pl.DataFrame) -> str:
+def json_rows(frame: pl.DataFrame) -> bytes:
     """One JSON array of rows. Times are ISO 8601; NaN and infinities are null."""
-    return frame.write_json()
+    frame.write_json(buffer := BytesIO())
+    return buffer.getvalue()
 
 
 def write_csv(frame: pl.DataFrame, path: str | Path) -> None:

@@ -14,7 +14,7 @@ def test_json_is_strict_and_exact():
     first, second = json.loads(json_rows(frame), parse_constant=pytest.fail)
     assert (first["rate"], first["n"], second["rate"]) == (1 / 3, 2**53, None)
     assert datetime.fromisoformat(first["time"]) == time
-    assert json_rows(frame.clear()) == "[]"
+    assert json_rows(frame.clear()) == b"[]"
 
 
 @pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
