@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from stream_topk.schema.batch import BFLOAT16, Array
+from stream_topk.schema.errors import InputError
 
 SEQUENCES = (list, tuple, set, frozenset, range)
 
@@ -126,7 +127,10 @@ def _from_torch(tensor: Any) -> Any:
         return tensor.item()
     if tensor.dtype is torch.bfloat16:
         return tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
-    return tensor.numpy(force=True)
+    if tensor.layout is not torch.strided:
+        raise InputError("a sparse tensor hides its zeros; give tensor.to_dense(), or candidates")
+    eight_bits = tensor.is_floating_point() and tensor.element_size() == 1
+    return (tensor.half() if eight_bits else tensor).numpy(force=True)
 
 
 def _from_pandas(values: Any) -> Any:

@@ -103,7 +103,8 @@ def read_strata(values: Any, argument: str) -> Column:
             return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
         if values.dtype.kind == "b":
             return np.where(values, "true", "false")
-        values = (values.astype("M8[us]") if values.dtype.kind == "M" else values).tolist()
+        # Nanoseconds would become integers, and days must stay dates.
+        values = (values.astype("M8[us]") if values.dtype == "M8[ns]" else values).tolist()
     if _all_text(values):
         return cast(list[str], values)
     kinds = set(map(type, values))

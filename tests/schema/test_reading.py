@@ -125,6 +125,22 @@ def test_torch(dtype):
     assert_agrees(counted(scores=scores[1], labels=labels[1]), EXPECTED[1:2])
 
 
+def test_torch_types_that_numpy_lacks():
+    torch = pytest.importorskip("torch", reason="torch is optional")
+    scores = torch.tensor([[0.5, 2.0, 1.0], [0.0, 0.25, 4.0]])
+    narrow = counted(scores=scores.to(torch.float8_e4m3fn), labels=[1, 1])
+    assert narrow["hits"].to_list() == counted(scores=scores, labels=[1, 1])["hits"].to_list()
+    with pytest.raises(InputError, match="to_dense"):
+        counted(scores=scores.to_sparse(), labels=[1, 1])
+
+
+def test_a_date_is_one_stratum_in_every_container():
+    evaluator, day = Evaluator(k=1), date(2027, 1, 4)
+    for days in (day, [day], pl.Series([day]), np.array([day], "M8[D]"), np.datetime64(day)):
+        evaluator.update(ranks=[1], by={"day": days})
+    assert evaluator.snapshot()["stratum", "n"].rows() == [("all", 5), ("2027-01-04", 5)]
+
+
 def test_a_stratum_per_sequence_is_spread_over_its_steps():
     snapshot = counted(**OTHER_SHAPES["steps"], by={"language": ["en", "de"], "at": [[1, 2]] * 2})
     assert_agrees(snapshot, EXPECTED[:2], by="language", stratum="en")
