@@ -163,19 +163,51 @@ def rank_lists(
         _store(outcomes, case, _place(scores, start, stop, best, right_tied, right))
 
 
+@step
+def _narrow(held: Array, places: Array, count: int, depth: int) -> int:
+    """Leave the best `depth` of `count` held scores at the front, in order, and say how many.
+
+    Each finds its slot by counting, since the branches of a sort are mostly mispredicted.
+    """
+    spare, kept = len(held) - depth - 1, min(count, depth)
+    ordered = 1
+    while ordered < count and held[ordered - 1] >= held[ordered]:
+        ordered += 1
+    if ordered >= count:  # Candidate lists mostly come best first.
+        return kept
+    for index in range(count):
+        slot, level, _ = _count(held, 0, count, held[index])
+        if level > 1:
+            slot += _count(held, 0, index, held[index])[1]
+        at = np.uint64(spare + min(slot, depth))
+        held[at], places[at] = held[index], places[index]
+    for index in range(kept):
+        held[index], places[index] = (
+            held[np.uint64(spare + index)],
+            places[np.uint64(spare + index)],
+        )
+    return kept
+
+
+def room_for(depth: int) -> int:
+    """The length of `keep_best`'s scratch: what it holds, one more block, and a sorted copy."""
+    return 2 * depth + 2 * KEY_LANES + depth + 1
+
+
 @bare_kernel
 def keep_best(
     scores: Array,
     offsets: Array,
     cases: Array,
     best: Array,
+    found: Array,
     places: Array,
     order: Array,
     facts: Array,
 ) -> None:
     """Shortlist each of `cases`: the places of its best scores, and stand-ins for those scores.
 
-    `best` is a row of scratch.
+    Scores are float32 or float64. `best` and `found` are scratch.
     """
     depth, lanes = places.shape[1], lanes_of(scores)
     for row in range(len(cases)):
@@ -188,24 +220,21 @@ def keep_best(
             while bits:
                 index = block + lowest_bit(bits)
                 bits &= bits - 1
-                score = scores[index]
+                score = scores[np.uint64(index)]
                 if score != score:
                     broken = True
                     score = scores.dtype.type(np.inf)
-                if score <= floor:
-                    continue
-                slot = min(kept, depth - 1)
-                while slot and best[slot - 1] < score:
-                    best[slot], places[row, slot] = best[slot - 1], places[row, slot - 1]
-                    slot -= 1
-                best[slot], places[row, slot] = score, index - start
-                kept = min(kept + 1, depth)
-                if kept == depth:
-                    floor = best[depth - 1]
+                best[np.uint64(kept)], found[np.uint64(kept)] = score, index - start
+                kept += score > floor
+            if kept >= 2 * depth + KEY_LANES // 2:
+                kept = _narrow(best, found, kept, depth)
+                floor = best[depth - 1]
+        kept = _narrow(best, found, kept, depth)
+        floor = best[depth - 1] if kept == depth else floor
         tie = 0
         for slot in range(kept):
             tie = tie if best[slot] == best[tie] else slot
-            order[row, slot] = -tie
+            places[row, slot], order[row, slot] = found[slot], -tie
         _, level, ordinary = _count(scores, start, stop, floor)
         facts[row, 0] = ordinary
         facts[row, 1] = level - (kept - tie) if kept == depth and not broken else 0

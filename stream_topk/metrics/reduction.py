@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from stream_topk.metrics.hashing import TEXT_KEYS
 from stream_topk.metrics.keys import UNPARSABLE_CANDIDATE, UNPARSABLE_LABEL, keys_of
-from stream_topk.metrics.rank_kernels import keep_best, rank_lists
+from stream_topk.metrics.rank_kernels import keep_best, rank_lists, room_for
 from stream_topk.metrics.ranking import as_lists, longest, rank, sorted_within
 from stream_topk.schema.batch import (
     ABOVE,
@@ -60,8 +60,9 @@ def _shortlist(batch: Batch, cases: Array, depth: int, match: Any, dedupe: bool)
     facts = np.full((len(cases), 3), kind, np.int32)
     for first, scores, offsets in as_lists(batch, keys, dedupe, floats=True):
         rows = slice(*cases.searchsorted([first, first + len(offsets) - 1]))
-        own, best = cases[rows] - first, np.empty(kept, scores.dtype)
-        keep_best(scores, offsets, own, best, places[rows], order[rows], facts[rows])
+        own, room = cases[rows] - first, room_for(kept)
+        scratch = np.empty(room, scores.dtype), np.empty(room, np.int64)
+        keep_best(scores, offsets, own, *scratch, places[rows], order[rows], facts[rows])
     if batch.offsets is not None:
         places += batch.offsets[cases, None]
     if batch.candidates is not None and len(keys):

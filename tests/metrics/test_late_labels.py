@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from stream_topk import Evaluator, InputError
 from stream_topk.metrics import ledger
 from stream_topk.metrics.keys import stable_keys
+from stream_topk.metrics.reduction import reduce
 from stream_topk.schema.reading import read_batch, read_labels
 from tests.oracle import rows
 
@@ -107,3 +108,19 @@ def test_long_runs_agree_with_a_dictionary_through_expiry_compaction_and_reloads
     found = overall(evaluator, "n", "hits", "pending", "expired")
     assert found == (n, hits, len(waiting), expired)
     assert len(evaluator.to_bytes()) < 2_500_000 < issued * 150
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("depth", [1, 5, 20, 70])
+@pytest.mark.parametrize("levels", [3, 40, 10**6])
+def test_a_shortlist_is_the_start_of_a_stable_sort(dtype, depth, levels):
+    random = np.random.default_rng(depth)
+    scores = random.integers(0, levels, (40, 333)).astype(dtype)
+    scores[random.random(scores.shape) < np.linspace(0, 1, 40)[:, None]] = -np.inf
+    scores[::4].sort()
+    scores[1::4, ::-1].sort()
+    kept = reduce(read_batch(scores, ids=range(40)), depth).shortlists
+    expected = np.argsort(-scores, kind="stable")[:, :depth]
+    real = np.take_along_axis(scores, expected, 1) > -np.inf
+    assert np.array_equal(kept.scores > -np.inf, real)
+    assert np.array_equal(kept.keys[real], expected[real])
