@@ -1,0 +1,60 @@
+"""Start-up, with an empty kernel cache and then with the cache that this left."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import polars as pl
+
+from tests.bench.timing import duration, row, table
+from tests.daemons import Daemon
+
+UPDATE = """
+import numpy as np, stream_topk
+evaluator = stream_topk.Evaluator()
+evaluator.update(np.eye(100, dtype="f4"), np.arange(100))
+assert evaluator.snapshot()["hits"][0] == 100
+"""
+
+
+def python(*arguments):
+    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+
+def timed(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def main(folder):
+    file = folder / "cases.parquet"
+    pl.DataFrame({"candidates": [["a", "b"]] * 100, "label": ["b"] * 100}).write_parquet(file)
+
+    def serve():
+        daemon = Daemon(tempfile.mkdtemp(dir=folder))
+        seconds = timed(daemon.start)
+        daemon.stop()
+        return seconds
+
+    commands = {
+        "`stream-topk --help`": python("-m", "stream_topk", "--help"),
+        "import `Producer`": python("-c", "from stream_topk import Producer"),
+        "import `Evaluator`, count a matrix, `snapshot`": python("-c", UPDATE),
+        "`stream-topk eval` on a small file": python("-m", "stream_topk", "eval", file),
+    }
+    measures = {name: lambda run=run: timed(run) for name, run in commands.items()}
+    table("Start-up", "What", "First time", "Later")
+    for name, measure in (measures | {"`stream-topk serve` until ready": serve}).items():
+        os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
+        cold, *warm = (measure() for _ in range(4))
+        row(name, duration(cold), duration(statistics.median(warm)))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
