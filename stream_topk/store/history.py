@@ -21,7 +21,7 @@ from stream_topk.schema.errors import StoreError
 from stream_topk.store.database import Database
 from stream_topk.store.folder import HISTORY
 from stream_topk.store.rollup import DAY, SCHEMA, roll_up, summed
-from stream_topk.store.sink import parquet_bytes, write_frame
+from stream_topk.store.sink import parquet_bytes, write_bytes
 
 FORMAT = 1
 RING = 32
@@ -95,7 +95,7 @@ class History:
     def _lay_out(self) -> None:
         if not (self._folder / FIRST_FILE).exists():
             self._folder.mkdir(exist_ok=True)
-            write_frame(SCHEMA.to_frame(), self._folder / FIRST_FILE)
+            write_bytes(parquet_bytes(SCHEMA.to_frame()), self._folder / FIRST_FILE)
 
     def _unpublished(self, commit: int) -> dict[int, pl.DataFrame]:
         held = {slot: stamp.commit for slot, stamp in self._stamps.items()}

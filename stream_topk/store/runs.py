@@ -21,7 +21,7 @@ from stream_topk.store.history import History, outbox_entry
 from stream_topk.store.logs import stream_logs
 from stream_topk.store.rollup import MINUTE, SCHEMA, minute_rows
 from stream_topk.store.shards import counts_in, counts_parts, stream_owner
-from stream_topk.store.sink import write_frame
+from stream_topk.store.sink import parquet_bytes, write_bytes
 
 Baseline: TypeAlias = tuple[str, str] | dict[int, Figure] | Evaluator
 """What `Evaluator.snapshot` takes."""
@@ -73,7 +73,7 @@ def write_run(place: Place, evaluator: Evaluator, baseline: Baseline | None = No
             )
             History(database, Config()).publish(time())
             database.commit({}, None, published=database.commits)
-        write_frame(snapshot, folder / SNAPSHOT)
+        write_bytes(parquet_bytes(snapshot), folder / SNAPSHOT)
 
 
 def snapshot_of(

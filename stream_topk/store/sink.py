@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from stream_topk.schema.atomic import replacing
+from stream_topk.store.rotation import next_version
 
 
 def write_bytes(data: bytes, path: Path) -> None:
@@ -15,8 +16,8 @@ def write_bytes(data: bytes, path: Path) -> None:
 
 
 def write_frame(frame: pl.DataFrame, path: Path) -> None:
-    """Replace a Parquet file atomically."""
-    write_bytes(parquet_bytes(frame), path)
+    """Replace a Parquet file that others may be polling."""
+    write_bytes(next_version(frame, path.read_bytes() if path.exists() else b""), path)
 
 
 def parquet_bytes(frame: pl.DataFrame, metadata: dict[str, str] | None = None) -> bytes:
