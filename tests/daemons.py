@@ -125,7 +125,7 @@ class Daemon:
         return json.loads(self.get(path))
 
     def snapshot(self):
-        return pl.read_parquet((self.data / "snapshot.parquet").read_bytes())
+        return pl.read_parquet(self.data / "snapshot.parquet")
 
     def wait_for_cases(self, count, column="n", stream="default"):
         """The published snapshot, once a column of the stream's overall row has this count."""

@@ -63,7 +63,7 @@ async def _fetch_all(urls: list[str], timeout: float) -> "dict[str, Contents]":
 
     from stream_topk.daemon import export
 
-    checked = [export.checked_url(url) for url in urls]
+    checked = [export.checked_url(url, "DIR_OR_URL") for url in urls]
     async with export.session(timeout) as client:
         asking = (export.fetch(client, url) for url in checked)
         answers = await asyncio.gather(*asking, return_exceptions=True)

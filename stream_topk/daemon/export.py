@@ -67,7 +67,7 @@ def session(timeout: float) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(timeout))
 
 
-def checked_url(given: str) -> str:
+def checked_url(given: str, argument: str = "shards") -> str:
     """A daemon's HTTP address. It is shown on pages and in logs, so it may hold no password."""
     try:
         parts = urlsplit(given)
@@ -75,9 +75,9 @@ def checked_url(given: str) -> str:
     except ValueError:
         usable = False
     if "@" in given:
-        raise InputError("put the token in STREAM_TOPK_TOKEN, not in the address", "shards")
+        raise InputError("put the token in STREAM_TOPK_TOKEN, not in the address", argument)
     if not usable or parts.query or parts.fragment:
-        raise InputError(f"{given!r} is not an address such as http://127.0.0.1:8750", "shards")
+        raise InputError(f"{given!r} is not an address such as http://127.0.0.1:8750", argument)
     return given.rstrip("/")
 
 

@@ -67,9 +67,8 @@ def routes(engine: Engine) -> list[web.RouteDef]:
     async def snapshot(request: web.Request) -> web.Response:
         nonlocal latest
         frame = engine.snapshot
-        wanted = [
-            pl.col(key).cast(str) == text for key, text in request.query.items() if key in FILTERS
-        ]
+        query = request.query
+        wanted = [pl.col(key).cast(str).is_in(query.getall(key)) for key in FILTERS if key in query]
         if wanted:
             return _json(await asyncio.to_thread(lambda: json_rows(frame.filter(wanted))))
         # However many ask, each snapshot is encoded once.

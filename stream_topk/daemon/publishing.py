@@ -11,6 +11,7 @@ from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.intake import log
 from stream_topk.metrics.evaluator import Evaluator
 from stream_topk.schema.settings import DEFAULT_STREAM
+from stream_topk.store.folder import SNAPSHOT
 from stream_topk.store.sink import write_frame
 from stream_topk.store.state import Store
 
@@ -81,7 +82,7 @@ class Publishing:
 
     async def write(self) -> bool:
         self._unwritten.clear()
-        path = self._engine.config.data / "snapshot.parquet"
+        path = self._engine.config.data / SNAPSHOT
         try:
             await asyncio.wrap_future(self._disk.submit(write_frame, self._engine.snapshot, path))
         except OSError as error:

@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
-from stream_topk.schema.errors import StoreError
+from stream_topk.schema.errors import InputError, StoreError
 
 DATABASE = "state.sqlite"
 JOURNALS = (f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 def lock(folder: Path) -> BinaryIO:
     """Become the folder's only writer, until the returned file is closed or the process ends."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; give a folder, which is made if it is missing")
     folder.mkdir(parents=True, exist_ok=True)
     file = (folder / "lock").open("ab")
     try:

@@ -95,6 +95,8 @@ def test_windows_empty_with_no_new_data_and_streams_stay_apart(tmp_path):
         daemon.wait_for_cases(3, stream="poor")
         rows = daemon.json("/api/v1/snapshot?window=5m&k=1")
         assert [(r["stream"], r["n"], r["hits"]) for r in rows] == [("good", 2, 2), ("poor", 3, 1)]
+        rows = daemon.json("/api/v1/snapshot?window=5m&stream=poor&k=1&k=5")
+        assert [row["k"] for row in rows] == [1, 5]
         now[0] += 400
         wait_until(lambda: overall(daemon.snapshot(), "poor", "5m")["n"][0] == 0)
         assert overall(daemon.snapshot(), "poor", "1h")["n"][0] == 3

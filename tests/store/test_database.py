@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from stream_topk.schema.errors import StoreError
+from stream_topk.schema.errors import InputError, StoreError
 from stream_topk.store.database import Database, read_contents
 from stream_topk.store.folder import lock
 
@@ -84,6 +84,11 @@ def test_a_folder_has_one_writer(tmp_path):
     with lock(tmp_path), pytest.raises(StoreError, match="in use"):
         lock(tmp_path)
     lock(tmp_path).close()
+
+
+def test_a_file_is_not_taken_for_a_folder(stored):
+    with pytest.raises(InputError, match="is a file"):
+        lock(stored)
 
 
 def test_nothing_is_committed_to_a_deleted_database(stored):
