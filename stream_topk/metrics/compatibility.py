@@ -30,8 +30,9 @@ def continued(stored: Counting, wanted: Counting, names_seen: Iterable[str]) -> 
             problem = f"the stored counts use {_shown(name, stored)}, not {_shown(name, wanted)}"
             raise InputError(f"{problem}; {cure}", name)
     for name in names_seen:
-        if (edges := stored.bins.get(name)) != wanted.bins.get(name):
-            problem = f"the stored counts cut {name!r} at {edges}, not {wanted.bins.get(name)}"
+        before, after = (list(each.bins.get(name, ())) or "no bins" for each in (stored, wanted))
+        if before != after:
+            problem = f"the stored counts have {before} for {name!r}, and the settings have {after}"
             raise InputError(f"{problem}; {cure}", "bins")
     if wanted.depth > stored.depth:
         name = "k" if wanted.k[-1] > stored.depth else "depth"
