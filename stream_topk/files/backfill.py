@@ -8,17 +8,12 @@ id are matched here, out of core, and sent out to be counted.
 import logging
 import multiprocessing
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    Executor,
-    Future,
-    ProcessPoolExecutor,
-    wait,
-)
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from stream_topk.files.chunk import Chunk
 from stream_topk.files.formats.columnar import Scanned
@@ -31,6 +26,8 @@ from stream_topk.schema.errors import InputError, import_extra
 TASKS_PER_WORKER = 8
 FEWEST_ROWS, MOST_ROWS = 500, 2_000_000
 SCHEDULER_WAIT_SECONDS = 30
+
+Work = Input | Iterable[Chunk]
 
 
 @dataclass(frozen=True)
@@ -46,8 +43,10 @@ class CountTask:
             evaluator.keep_history(self.history_seconds)
         return evaluator
 
-    def __call__(self, work: Input | Iterable[Chunk]) -> Evaluator:
+    def __call__(self, work: Work, named: Sequence[tuple[str, str]] = ()) -> Evaluator:
+        """`named` are strata that earlier cases have given places under `max_strata`."""
         evaluator = self.new()
+        evaluator.strata.adopt(named, capped=False)
         chunks = (
             (Chunk(frame, work, {}) for frame in work.frames()) if isinstance(work, Input) else work
         )
@@ -55,6 +54,69 @@ class CountTask:
             with chunk.located():
                 (evaluator.update_labels if chunk.late else evaluator.update)(**chunk.keywords)
         return evaluator
+
+
+class _Task(NamedTuple):
+    work: Work
+    name: str
+    share: float
+    """Of the whole, or 0 for a task that carries its cases."""
+
+
+class _Merger:
+    """Runs tasks side by side and merges them in file order.
+
+    A single pass names the first `max_strata` strata that it meets. So the task in which a name
+    runs out of room is counted again, knowing the strata before it, and later ones know them too.
+    """
+
+    def __init__(self, count: CountTask, pool: Executor, progress: Progress | None) -> None:
+        self.count, self.pool, self.progress = count, pool, progress
+        self.total = count.new()
+        self.queue: deque[tuple[_Task, Future[Evaluator]]] = deque()
+        self._full: set[str] = set()
+        self._named: list[tuple[str, str]] = []
+        self._done = 0.0
+
+    def submit(self, task: _Task) -> None:
+        with _blaming(task.name):
+            self.queue.append((task, self.pool.submit(self.count, task.work, self._named)))
+
+    def merge_next(self) -> None:
+        task, future = self.queue.popleft()
+        strata = self.total.strata
+        with _blaming(task.name):
+            counts = future.result()
+            filled = self._overflowing(counts)
+            if filled:
+                counts = self.pool.submit(self.count, task.work, strata.names[:]).result()
+        strata.adopt(counts.strata.names, capped=False)
+        self.total.merge(counts)
+        if filled:
+            cap = self.total.settings.max_strata
+            self._full = {by for by, each in strata.dimensions.items() if len(each.named) >= cap}
+            self._named = [name for name in strata.names if name[0] in self._full]
+            for stale in self.cancel():
+                self.submit(stale)
+        self._done += task.share
+        if self.progress and task.share:
+            self.progress(self._done)
+
+    def cancel(self) -> list[_Task]:
+        queued, self.queue = self.queue, deque()
+        for _, future in queued:
+            future.cancel()
+        return [task for task, _ in queued]
+
+    def _overflowing(self, counts: Evaluator) -> bool:
+        """Whether these counts take a name past `max_strata` that the task did not know as full."""
+        for by in counts.strata.dimensions.keys() - self._full:
+            ours = self.total.strata.dimensions.get(by)
+            named = {} if ours is None else ours.named
+            new = sum(name not in named for name in counts.strata.dimensions[by].named)
+            if len(named) + new > self.total.settings.max_strata:
+                return True
+        return False
 
 
 def backfill(
@@ -65,35 +127,19 @@ def backfill(
     progress: Progress | None,
 ) -> Evaluator:
     workers = workers or os.cpu_count() or 1
-    total = count.new()
-    running: dict[Future[Evaluator], tuple[str, float]] = {}
-    done = 0.0
-
-    def merge_finished() -> None:
-        nonlocal done
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            name, share = running.pop(future)
-            with _blaming(name):
-                counts = future.result()
-            total.merge(counts)
-            done += share
-            if progress and share:
-                progress(done)
-
     with _unforked(executor) as pool:
+        merger = _Merger(count, pool, progress)
         try:
-            for work, name, share in _tasks(source, workers, progress):
-                with _blaming(name):
-                    running[pool.submit(count, work)] = name, share
-                # Tasks that carry their cases wait in memory; those that name a file cost nothing.
-                while len(running) >= (10_000 if share else 4 * workers):
-                    merge_finished()
-            while running:
-                merge_finished()
+            for task in _tasks(source, workers, progress):
+                merger.submit(task)
+                # Tasks that carry their cases wait in memory; of the others, only the counts do.
+                while len(merger.queue) >= (64 if task.share else 4) * workers:
+                    merger.merge_next()
+            while merger.queue:
+                merger.merge_next()
         finally:
-            for future in running:
-                future.cancel()
-    return total
+            merger.cancel()
+    return merger.total
 
 
 @contextmanager
@@ -123,17 +169,14 @@ def dask_executor(workers: int | None, scheduler: str | None) -> Iterator[tuple[
         yield client.get_executor(pure=False), sum(client.nthreads().values())
 
 
-def _tasks(
-    source: Source, workers: int, progress: Progress | None
-) -> Iterator[tuple[Input | list[Chunk], str, float]]:
-    """Each task's work, the name of its file, and its share of the whole where that is known."""
+def _tasks(source: Source, workers: int, progress: Progress | None) -> Iterator[_Task]:
     tables = [each.table for each in source.inputs]
     splits = [table for table in tables if isinstance(table, Scanned)]
     temporary = any(table.file.path.startswith(str(source.scratch)) for table in tables)
     if not source.independent or temporary or (not splits and len(tables) < workers):
         for chunk in source.chunks(progress):
             for piece in chunk.frame.iter_slices(max(FEWEST_ROWS, -(-chunk.size // workers))):
-                yield [replace(chunk, frame=piece)], chunk.origin.name, 0
+                yield _Task([replace(chunk, frame=piece)], chunk.origin.name, 0)
         return
     rows = 0
     for table in splits:
@@ -143,7 +186,7 @@ def _tasks(
     for each in source.inputs:
         parts = list(each.table.split(step)) if isinstance(each.table, Scanned) else [each.table]
         for part in parts:
-            yield replace(each, table=part), each.name, 1 / len(parts) / len(tables)
+            yield _Task(replace(each, table=part), each.name, 1 / len(parts) / len(tables))
 
 
 @contextmanager

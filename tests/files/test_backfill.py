@@ -1,7 +1,9 @@
 import multiprocessing
 import os
 import pickle
+import random
 import signal
+from collections import Counter
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -124,3 +126,25 @@ def test_a_dask_worker_killed_mid_run_changes_no_count(one_file, monkeypatch):
         evaluator = evaluate(one_file, scheduler=address, progress=kill_one, **SETTINGS)
     assert unfinished[0] > 0
     assert counted(evaluator) == expected(CASES)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "labels apart"])
+@pytest.mark.parametrize("cap", [2, 20, 70])
+def test_more_strata_than_the_cap_fold_as_in_a_single_pass(tmp_path, kind, cap):
+    chance = random.Random(0)
+    cases = [case | {"user": f"u{chance.randrange(90)}"} for case in CASES]
+    frame = frame_of(FLAT["json cells"](cases)).with_columns(frame_of(cases)["user"])
+    if kind == "labels apart":
+        for part, labels in enumerate(frame["id", "label"].reverse().iter_slices(250)):
+            labels.write_csv(tmp_path / f"labels-{part}.csv")
+        frame = frame.drop("label")
+    for part, rows in enumerate(frame.iter_slices(60)):
+        write(rows.to_dicts(), tmp_path / f"{part}.{'csv' if kind == 'csv' else 'parquet'}")
+    options = SETTINGS | {"cross": [("user", "region")], "max_strata": cap}
+    with ThreadPoolExecutor(2) as pool:
+        spread = counted(evaluate(tmp_path, executor=pool, workers=2, **options))
+    users = Counter(case["user"] for case in cases)
+    named = dict(list(users.items())[:cap])
+    sizes = {key[1]: n for key, (n, _) in spread.items() if key[::2] == ("user", 1)}
+    assert sizes == named | {"(other)": len(cases) - sum(named.values())}
+    assert spread == counted(evaluate(tmp_path, **options))
