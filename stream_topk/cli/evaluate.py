@@ -79,6 +79,7 @@ def evaluate(
     drops = read_limits(fail_drop, "--fail-drop", settings.k)
     if drops and baseline is None:
         raise InputError("needs a --baseline to measure the drop from", "--fail-drop")
+    _check_outputs(out, csv)
     reference = load_baseline(baseline)
     strata = [] if not isinstance(reference, tuple) or reference[0] == ALL else [reference[0]]
     with progress_bar("Evaluating") as progress:
@@ -103,6 +104,14 @@ def evaluate(
     faults = list(failures(snapshot, floors, drops, per_stratum=not isinstance(reference, dict)))
     _warn([*_doubts(evaluator, snapshot, reference), *faults])
     return BELOW_LIMIT if faults else 0
+
+
+def _check_outputs(out: Path | None, csv: Path | None) -> None:
+    """Found after the counting, these would cost its result."""
+    if out and out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; give a folder", "--out")
+    if csv and (csv.is_dir() or not (csv.parent.is_dir() or csv.parent == out)):
+        raise InputError(f"{csv} is not a file in a folder that exists", "--csv")
 
 
 def _print_tables(
@@ -135,9 +144,31 @@ def _doubts(evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any) ->
     if unmet := evaluator.audit()["waiting_labels"]:
         doubts.append(f"{unmet:,} labels have no prediction, and are not in n")
     if isinstance(reference, tuple) and reference not in evaluator.strata.names:
-        found = [stratum for by, stratum in evaluator.strata.names if by == reference[0]]
-        doubts.append(f"{reference[0]} has no stratum {reference[1]}, only {', '.join(found[:10])}")
+        by, stratum = reference
+        found = [name for each, name in evaluator.strata.names if each == by]
+        unbinned = stratum.startswith(("<=", ">", "(")) and by not in evaluator.settings.bins
+        cure = "; cut it with --bins" if unbinned else ""
+        doubts.append(f"{by} has no stratum {stratum}, only {', '.join(found[:10])}{cure}")
+    if isinstance(reference, type(evaluator)):
+        doubts += _differences(evaluator.settings, reference.settings)
     return doubts
+
+
+def _differences(ours: Counting, saved: Counting) -> list[str]:
+    """Settings that make a drop from a saved run mean less than it seems to."""
+    pairs = {
+        name: (getattr(ours, name), getattr(saved, name)) for name in ("ties", "dedupe", "match")
+    }
+    pairs |= {
+        f"bins of {name}": (edges, saved.bins[name])
+        for name, edges in ours.bins.items()
+        if name in saved.bins
+    }
+    return [
+        f"the baseline was counted differently: {name} {then} there, {now} here"
+        for name, (now, then) in pairs.items()
+        if now != then
+    ]
 
 
 def _warn(messages: list[str]) -> None:

@@ -62,9 +62,12 @@ class CountingFlags:
 
     def given(self) -> dict[str, Any]:
         """The flags that were given, as keywords for `Evaluator`, `evaluate` or `load_config`."""
+        bins = dict(map(_bins, self.bins))
+        if len(bins) < len(self.bins):
+            raise InputError("give a name's edges together, as in heavy_atoms=19,25", "--bins")
         settings = asdict(self) | {
             "k": _listed(",".join(self.k), int, "--k", "1,3,5"),
-            "bins": dict(map(_bins, self.bins)),
+            "bins": bins,
             "cross": tuple(_listed(names, str, "--cross", "region,model") for names in self.cross),
             "windows": _listed(",".join(self.windows), str, "--windows", "5m,1h"),
         }

@@ -17,6 +17,8 @@ JSON_NAN = "\ufdd0NaN"
 NUMBER = (
     r"(?i)^\s*[-+\u2212]?(\d+[.]?\d*(e[-+]?\d+)?|[.]\d+(e[-+]?\d+)?|\ufdd0?nan|inf|infinity)\s*$"
 )
+GRADE = r"(?i)^(-?\d(\.\d+)?|true|false|yes|no)$"
+ENTRIES = r"^\s*[\[(]\s*\{"
 
 _NULLS = ["", "null", "none", "na", "n/a", "<na>"]
 _TRUE, _FALSE = ["true", "yes", "y", "t"], ["false", "no", "n", "f"]
@@ -104,7 +106,7 @@ def flat(cells: pl.Series) -> pl.Series:
 
 def are_grades(text: pl.Series) -> bool:
     """Whether these could say how right a candidate is."""
-    return text.str.contains(r"(?i)^(-?\d(\.\d+)?|true|false|yes|no)$").all()
+    return text.str.contains(GRADE).all()
 
 
 def as_text(cells: pl.Series) -> pl.Series:
@@ -182,6 +184,21 @@ def split_maps(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
     refuse(words.list.len() % 2 == 1, cells, "does not pair candidates with scores", "scores")
     words = each(words, lambda items: _items(items, "scores"))
     return words.list.gather_every(2), words.list.gather_every(2, offset=1)
+
+
+def split_entries(cells: pl.Series) -> pl.Series:
+    """Lists such as [{"label": "cat", "score": 0.7}, ...], with every field as text."""
+    whole = cells.str.contains(_BRACKETED) & cells.str.contains(rf"{ENTRIES}|^.\s*.$")
+    refuse(~whole, cells, "is not a whole list of entries, as others are", "scores")
+    entries = cells.str.extract_all(rf"""\{{(?:{_QUOTED}|[^{{}}"'])*\}}""")
+    return each(entries, _fields)
+
+
+def _fields(entries: pl.Series) -> pl.Series:
+    keys, values = split_maps(entries)
+    refuse(keys != keys.head(1), entries, "does not have the fields of the others", "scores")
+    fields = {key: values.list.get(place) for place, key in enumerate(keys[0])}
+    return pl.DataFrame(fields).to_struct()
 
 
 def refuse(bad: pl.Series, cells: pl.Series, problem: str, argument: str) -> None:

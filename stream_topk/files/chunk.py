@@ -17,7 +17,8 @@ from stream_topk.files.joining import LABEL_INPUT, LABEL_ROW
 from stream_topk.schema.batch import NO_LABEL
 from stream_topk.schema.errors import InputError
 
-_FLOAT_TAIL = r"^(-?\d+)\.0+$"
+_FLOAT_TAIL = r"^(-?\d+)[.,]0+$"
+_NO_NUMBER = ("NA", "<NA>", "nan", "NaN")
 
 
 @dataclass
@@ -44,7 +45,9 @@ class Chunk:
         labels, candidates, scores = map(given.get, ("label", "candidates", "scores"))
         if self.late:
             known = self.frame.filter(pl.col("label").is_not_null())
-            return {"ids": known["id"], "labels": known["label"]}
+            answers = cells.flat(labels := known["label"])
+            floats = answers.dtype == pl.String and answers.str.contains(_FLOAT_TAIL).all()
+            return {"ids": known["id"], "labels": _untailed(labels) if floats else labels}
         keywords: dict[str, Any] = {"by": self._strata(given) or None}
         keywords |= {"time": given.get("time"), "ids": given.get("id")}
         if "rank" in given:
@@ -52,8 +55,15 @@ class Chunk:
         classes = self.origin.plan.classes if candidates is None else None
         if labels is not None and candidates is not None:
             labels, candidates = _comparable(labels, candidates)
+        elif labels is not None and classes:
+            labels = _named(labels, classes)
         elif labels is not None:
-            labels = _named(labels, classes) if classes else cells.numbers(labels, "labels")
+            labels = cells.numbers(_untailed(labels), "labels")
+        # A late label meets integers whether it is one or is text, but meets text only as text.
+        elif candidates is not None:
+            candidates = _integers(candidates)
+        elif classes and classes == list(map(str, range(len(classes)))):
+            classes = None
         return keywords | {"scores": scores, "labels": labels, "candidates": classes or candidates}
 
     @contextmanager
@@ -88,22 +98,40 @@ def _comparable(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl
     answers = cells.flat(labels)
     if answers.dtype != pl.String:
         return labels, candidates
-    kind = candidates.dtype.inner  # type: ignore[attr-defined]
-    if answers.head(1).str.contains(".", literal=True).any():
-        whole = cells.ids(answers.cast(pl.Float64, strict=False))
-        floats = whole.dtype.is_integer() and whole.null_count() == 0
-        if (
-            floats
-            and not cells.as_text(cells.flat(candidates)).str.contains(".", literal=True).any()
-        ):
-            labels = cells.each(labels, lambda flat: cells.as_text(flat.cast(pl.Float64)))
-    if kind.is_integer():
+    if answers.head(1).str.contains(r"^-?\d+([.,]0+)?$").all():
+        labels, candidates = _whole(labels, candidates)
+    if candidates.dtype.inner.is_integer():  # type: ignore[attr-defined]
+        labels = _integers(labels)
         answers = cells.flat(labels)
-        if answers.str.contains(r"^(0|-?[1-9][0-9]{0,17})$").all():
-            labels = cells.each(labels, lambda items: items.cast(pl.Int64))
-        elif answers.str.contains(r"^-?\d+$").all():
+        if answers.dtype == pl.String and answers.str.contains(r"^-?\d+$").all():
             candidates = cells.as_text(candidates)
     return labels, candidates
+
+
+def _integers(ids: pl.Series) -> pl.Series:
+    """These ids as integers, if that is what they all spell. 007 does not."""
+    items = cells.flat(ids)
+    if items.dtype != pl.String or not items.str.contains(r"^(0|-?[1-9][0-9]{0,17})$").all():
+        return ids
+    return cells.each(ids, lambda flat: flat.cast(pl.Int64))
+
+
+def _whole(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """A column of integers with gaps is written as floats, so among integers 3.0 is 3."""
+    sides = (side for side in map(cells.flat, (labels, candidates)) if side.dtype == pl.String)
+    marked = pl.concat(side.filter(side.str.contains_any([".", ","])) for side in sides)
+    if marked.is_empty() or not marked.str.contains(_FLOAT_TAIL).all():
+        return labels, candidates
+    before, after = cells.as_lists(candidates), cells.as_lists(_untailed(candidates))
+    if (before.list.n_unique() != after.list.n_unique()).any():
+        return labels, candidates
+    return _untailed(labels), after
+
+
+def _untailed(ids: pl.Series) -> pl.Series:
+    if cells.flat(ids).dtype != pl.String:
+        return ids
+    return cells.each(ids, lambda flat: flat.str.replace(_FLOAT_TAIL, "$1"))
 
 
 def _named(labels: pl.Series, classes: list[str]) -> pl.Series:
@@ -120,6 +148,6 @@ def _named(labels: pl.Series, classes: list[str]) -> pl.Series:
     renames: dict[str, str | None] = {
         label: spelling.get(fold(re.sub(_FLOAT_TAIL, r"\1", label)), label) for label in strangers
     }
-    if str(NO_LABEL) in strangers:
-        renames[str(NO_LABEL)] = None
+    blanks = {str(NO_LABEL), *(_NO_NUMBER if all(map(str.isdecimal, classes)) else ())}
+    renames |= dict.fromkeys(strangers & blanks)
     return cells.each(labels, lambda flat: flat.replace(renames))

@@ -32,6 +32,8 @@ _FAMILIES = {
 }
 _USUAL_ROLES = {name: role for role, names in USUAL_NAMES.items() for name in names}
 _LETTER = re.compile(r"[^\W\d_eE]")
+# The row numbers that pandas and R write: without a name, or with the one given on reading them.
+_ROW_NUMBERS = re.compile(r"\(column 1\)|Unnamed: 0(\.\d+)?|__index_level_\d+__|")
 _SHOWN_COLUMNS = 40
 
 
@@ -53,6 +55,16 @@ def role_of(name: str, layout: Layout) -> str | None:
     return usual if usual and getattr(layout, usual) is None else None
 
 
+def is_wide(name: str, layout: Layout) -> bool:
+    """Whether this may be one of several columns that share a role."""
+    return any(
+        _pattern(given).fullmatch(name) and "*" in given
+        if (given := getattr(layout, role))
+        else form.fullmatch(fold(name))
+        for role, form in _FAMILIES.items()
+    )
+
+
 def recognised(names: Sequence[str], layout: Layout) -> int:
     """How many roles and strata these names cover."""
     words = {name: fold(name) for name in names if _LETTER.search(name)}
@@ -68,6 +80,7 @@ class Columns:
 
     def __init__(self, names: Iterable[str], layout: Layout) -> None:
         self.names = list(names)
+        self.data = [name for name in self.names if not _ROW_NUMBERS.fullmatch(name)]
         self.layout = layout
         self._folded: dict[str, list[str]] = defaultdict(list)
         for name in self.names:
@@ -108,13 +121,19 @@ class Columns:
             return {}
         others = [self.of(other) for other in USUAL_NAMES if other not in _FAMILIES]
         taken = {*others, *map(self.find, self.layout.by)}
-        hits = map(_pattern(given).fullmatch, self.names)
+        hits = map(_pattern(given).fullmatch, self.data)
         rests = {
             hit[0]: "".join(hit.groups()).strip() for hit in hits if hit and hit[0] not in taken
         }
         places = {name: rest for name, rest in rests.items() if rest.strip("_- ").isdecimal()}
         # top* means top1 and top2, and not top1_score or topic.
         return places if places and role == "candidates" else rests
+
+    def numbered(self) -> dict[str, str]:
+        """The columns 0, 1, 2, ..., as pandas names those of a matrix."""
+        names = [name for name in self.names if name.isdecimal()]
+        in_order = len(names) > 1 and names == list(map(str, range(len(names))))
+        return {name: name for name in names} if in_order else {}
 
     def missing(self, what: str, cure: str) -> InputError:
         shown = ", ".join(self.names[:_SHOWN_COLUMNS]) or "none"

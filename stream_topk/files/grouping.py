@@ -20,7 +20,7 @@ def group_cases(
         if rows.is_empty():
             continue
         if "label" in rows and "relevant" not in rows:
-            graded = _labels_are_grades(rows) if graded is None else graded
+            graded = _labels_are_grades(rows, inputs) if graded is None else graded
             if graded:
                 rows = rows.with_columns(relevant=cells.flags(rows["label"], "label")).drop("label")
         _check(rows, inputs)
@@ -66,19 +66,31 @@ def _relevant() -> pl.Expr:
     return pl.when(pl.col("relevant").count() > 0).then(right)
 
 
-def _labels_are_grades(rows: pl.DataFrame) -> bool:
-    """Whether `label` says how right each row is, rather than naming the case's answer."""
-    if cells.is_list(rows.schema["label"]):
+def _labels_are_grades(rows: pl.DataFrame, inputs: Sequence[Input]) -> bool:
+    """Whether `label` says how right each row is, rather than naming the case's answer.
+
+    Answers taken for grades would make nearly every case a hit, so doubt is an error.
+    """
+    file = inputs[rows[INPUT][0]]
+    if cells.is_list(rows.schema["label"]) or file.layout.relevant == "":
         return False
     labels = cells.as_text(rows["label"]).drop_nulls()
     if not cells.are_grades(labels):
         return False
-    if (
-        "candidates" not in rows
-        or not cells.as_text(rows["candidates"]).is_in(labels.unique().implode()).any()
-    ):
+    if "candidates" not in rows:
         return True
-    return (rows.group_by("id").agg(pl.col("label").drop_nulls().n_unique())["label"] > 1).any()
+    alike = cells.as_text(rows["candidates"]).str.contains(cells.GRADE)
+    right = cells.flags(labels, "label")
+    if rows.group_by("id").agg(pl.col("label").drop_nulls().n_unique() > 1)["label"].any():
+        if not alike.all() or (labels.n_unique() == 2 and not right.all()):
+            return True
+    elif alike.any() or not right.any():
+        return False
+    raise InputError(
+        "has labels that may be marks or answers; for marks give --relevant"
+        f" {file.plan.single.get('label', 'label')}, and for answers --relevant ''",
+        file.name,
+    )
 
 
 def _check(rows: pl.DataFrame, inputs: Sequence[Input]) -> None:
@@ -90,11 +102,18 @@ def _check(rows: pl.DataFrame, inputs: Sequence[Input]) -> None:
         for name in rows.columns
         if name.startswith(STRATUM)
     }
+    if "label" in rows and "candidates" in rows and not cells.is_list(rows.schema["label"]):
+        # A row may repeat its own candidate as its label, to mark one of several right answers.
+        label, candidate = (pl.col(role).cast(pl.String) for role in ("label", "candidates"))
+        faults["has more than one label; give each case its own id, or a list as its label"] = (
+            label.drop_nulls().n_unique() > 1
+        ) & (label != candidate).any()
     if "rank" in rows and "scores" not in rows:
+        from_zero = (rows["rank"] == 0).any()
         faults[
             "skips a rank, so some of its candidates are missing;"
             " if these are ready ranks, give --candidates ''"
-        ] = pl.col("rank").max() > pl.len()
+        ] = pl.col("rank").max() + int(from_zero) > pl.len()
     if "candidates" in rows and rows[INPUT].n_unique() > 1:
         listings = pl.struct("candidates", INPUT).n_unique()
         faults["has the same candidate in two files; evaluate separate runs separately"] = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 import polars as pl
@@ -43,6 +43,12 @@ class Input:
             while (frame := coming.result()) is not None:
                 coming = ahead.submit(next, frames, None)
                 yield frame
+
+    def first(self) -> pl.DataFrame:
+        """Some first rows under standard names. Their faults are left for `frames` to locate."""
+        with suppress(InputError):
+            return pl.DataFrame(self._standard(self.table.head(self.plan.wanted())))
+        return pl.DataFrame()
 
     def _frames(self) -> Generator[pl.DataFrame]:
         folders = partition_values(self.table.file)
@@ -150,7 +156,10 @@ def _side_by_side(columns: Sequence[pl.Series]) -> pl.Series:
 def _pairs(maps: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The candidates and the scores of a column of maps, or of lists of pairs."""
     if cells.is_text(maps.dtype):
-        return cells.split_maps(maps.cast(pl.String))
+        maps = maps.cast(pl.String)
+        if not maps.str.contains(cells.ENTRIES).any():
+            return cells.split_maps(maps)
+        maps = cells.split_entries(maps)
     if isinstance(maps.dtype, pl.Map):
         return maps.map.keys(), maps.map.values()
     if isinstance(maps.dtype, pl.Struct):

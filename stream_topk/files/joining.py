@@ -7,6 +7,7 @@ the model was asked, so one without a prediction is a miss.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -77,14 +78,19 @@ def join_by_row(
         held, seen, spare = [theirs.slice(frame.height)], seen + frame.height, spare - frame.height
         theirs = _apart(theirs.head(frame.height))
         yield _merged(frame.hstack(theirs.rename(lambda n: n + _THEIRS * (n in frame.columns))))  # noqa: B023
-    if spare := spare + sum(rest.height for rest in supply):
+    # Empty rows at the end of a file of one column are not labels.
+    spare = filled = 0
+    for rest in chain(held, supply):
+        spare, filled = spare + rest.height, filled + rest["label"].count()
+    if filled:
         raise _uneven(seen, seen + spare)
 
 
 def _uneven(cases: int, labels: int) -> InputError:
+    off_by_one = abs(cases - labels) == 1
     return InputError(
         f"{labels:,} labels for {cases:,} cases; give one per case in the same order,"
-        " or an id column in both"
+        " or an id column in both" + "; check for a header row too many or few" * off_by_one
     )
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+import polars as pl
+
 from stream_topk.files import cells, probes
 from stream_topk.files.columns import USUAL_NAMES, Columns, natural
 from stream_topk.files.formats.table import Table
@@ -60,6 +62,10 @@ class Plan:
         wide = [name for names in self.wide.values() for name in names]
         return list(dict.fromkeys([*self.single.values(), *wide, *self.by.values()]))
 
+    def unread(self) -> list[str]:
+        wanted = set(self.wanted())
+        return [name for name in self.columns.data if name not in wanted]
+
 
 def plan_table(table: Table, layout: Layout, labels: bool = False) -> Plan:
     """`labels` says that the user gave this table as labels."""
@@ -72,6 +78,11 @@ def plan_table(table: Table, layout: Layout, labels: bool = False) -> Plan:
     plan.single = {role: column for role in USUAL_NAMES if (column := columns.of(role))}
     if not labels and _find_predictions(plan, table):
         _settle_rows(plan, table)
+        texts = [] if table.typed else [plan.single[role] for role in plan.holds]
+        if any(
+            table.schema[name] == pl.String and probes.has_spaced_ids(table, name) for name in texts
+        ):
+            table.untrimmed = plan.single.get("label")
     else:
         _find_labels(plan, table, given=labels)
     return plan
@@ -93,6 +104,12 @@ def _find_predictions(plan: Plan, table: Table) -> bool:
     for role in USUAL_NAMES:
         if (name := getattr(layout, role)) and role not in found and role != "label":
             raise plan.columns.missing(f"column {name!r}", f"check --{role}")
+    if "candidates" in single and "scores" not in found and layout.candidates is None:
+        name = single["candidates"]
+        if plan.holds["candidates"] is Cell.LIST and probes.has_only_fractions(table, name):
+            raise InputError(
+                f"column {name} holds fractions; give --scores {name} or --candidates {name}"
+            )
     scored = plan.holds.get("scores")
     unparted = plan.holds.get("candidates") is Cell.ONE and scored is not Cell.ONE
     if unparted and cells.is_text(table.schema[single["candidates"]]) and "rank" not in single:
@@ -111,6 +128,11 @@ def _find_wide(plan: Plan, table: Table) -> None:
         columns.wide(role) if getattr(layout, role) or not settled else {}
         for role in ("scores", "candidates")
     )
+    if not (scores or candidates or settled or layout.scores is not None):
+        numbered = columns.numbered()
+        scores = (
+            numbered if any(probes.has_fractions(table, name) for name in [*numbered][:3]) else {}
+        )
     if candidates:
         plan.wide["candidates"] = sorted(candidates, key=lambda name: natural(candidates[name]))
         if layout.candidates is None and probes.has_fractions(table, plan.wide["candidates"][0]):
@@ -170,7 +192,7 @@ def _find_labels(plan: Plan, table: Table, given: bool) -> None:
         role: name for role in ("id", "candidates") if (name := single.get(role) or usual.of(role))
     }
     if single.keys().isdisjoint({"label", "candidates"}):
-        rest = set(columns.names) - {*single.values(), *plan.by.values()}
+        rest = plan.unread()
         if not given:
             raise columns.missing(*NO_PREDICTIONS)
         if len(rest) == 1 and not columns.layout.label:

@@ -8,7 +8,9 @@ import polars as pl
 from stream_topk.files import cells
 from stream_topk.files.formats.table import Table
 
-_MAP = r"^\s*(\{.*:|\[\s*[\[(])"
+_MAP = r"^\s*(\{.*:|\[\s*[\[({])"
+_FRACTION = r"^-?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)?$"
+_CELLS_JUDGED = 20
 _SEVERAL_NUMBERS = r"^\[|[\w.][,;|\s]+[-+\w.]"
 # Bars are rare in ids. The others also occur in names and InChIs, so they need evidence.
 _SURE_MARKS, _OTHER_MARKS = "|", ";, "
@@ -58,7 +60,23 @@ def separator(table: Table, candidates: str, label: str | None, listed: bool) ->
 
 
 def has_fractions(table: Table, column: str) -> bool:
-    return sample(table, column).str.contains(r"^-?\d*\.\d*[1-9]").any()
+    return sample(table, column).str.contains(_FRACTION).any()
+
+
+def has_only_fractions(table: Table, column: str) -> bool:
+    """Whether these lists are of bare numbers, not all whole, as scores are."""
+    values = cells.flat(table.head([column])[column].head(_CELLS_JUDGED))
+    if values.dtype.is_float():
+        return (values != values.round()).any()
+    if not cells.is_text(table.schema[column]):
+        return False
+    items = cells.flat(values.cast(pl.String).str.extract_all(r"[^\s,;|\[\]]+"))
+    return items.str.contains(cells.NUMBER).all() and items.str.contains(_FRACTION).any()
+
+
+def has_spaced_ids(table: Table, column: str) -> bool:
+    """Whether these lists or maps have ids that start with a space, as tokens of text do."""
+    return sample(table, column).str.contains(r"""[\[({,]\s*["'] [^\s"']""").any()
 
 
 def has_grades(table: Table, column: str) -> bool:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from stream_topk.files import chemistry
+from stream_topk.files import chemistry, doubts
 from stream_topk.files.chunk import Chunk
 from stream_topk.files.formats.detect import open_table
 from stream_topk.files.formats.lines import Lines
@@ -55,6 +55,7 @@ def open_source(files: Paths, layout: Layout) -> Iterator["Source"]:
         ]
         source = Source([*labels, *rest], scratch)
         source.check(layout)
+        source.review()
         yield source
 
 
@@ -106,6 +107,19 @@ class Source:
                 )
                 if not (derived or _has(each, name) or any(_has(i, name) for i in self.labels)):
                     raise _missing(each, f"column {name!r}", "check the name of the stratum")
+
+    def review(self) -> None:
+        """Look for signs of a misreading. Files of one run are alike, so the first will do."""
+        for each in self.predictions[:1]:
+            with reading(each.name):
+                doubts.review(each)
+        if self.predictions and self.labels and not self._by_id():
+            sides = self.predictions[0].plan, self.labels[0].plan
+            unread = next((plan.unread() for plan in sides if "id" not in plan.single), None)
+            if unread and any("id" in plan.single for plan in sides):
+                log.warning(
+                    "labels are matched row by row; if %s holds ids, give --id", " or ".join(unread)
+                )
 
     def require_labelled_cases(self) -> None:
         if not self.predictions:

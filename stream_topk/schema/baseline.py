@@ -42,6 +42,8 @@ def _from_text(text: str) -> BaselineSpec:
         return _figures([pair.partition("=")[::2] for pair in text.split(",")])
     if not name.strip() or not stratum.strip():
         raise InputError(f"{text!r} is not a baseline; {_FORMS}", "baseline")
+    if name.endswith("<"):  # heavy_atoms<=19
+        return name[:-1].strip(), f"<={stratum.strip()}"
     return name.strip(), stratum.strip()
 
 

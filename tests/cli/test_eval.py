@@ -81,6 +81,8 @@ def test_the_molecules_table(run, real_data):
         ("--baseline nowhere", 2, "does not exist"),
         ("--k one", 2, "write --k 1,3,5"),
         ("--bins 19", 2, "write --bins"),
+        ("--bins rank=1 --bins rank=2", 2, "edges together"),
+        ("--baseline rank<=1", 0, "cut it with --bins"),
         ("--workers 0", 2, "number from 1"),
     ],
 )
@@ -109,6 +111,19 @@ def test_a_saved_run_is_a_baseline(run, sites, tmp_path):
     assert code == 0
     assert "the total moved -10.00 points, 0.00 from traffic mix" in " ".join(out.split())
     assert "Rank of the answer" in out
+
+
+def test_a_baseline_counted_differently_is_warned_of(run, sites, tmp_path):
+    run(sites, "--out", tmp_path / "run", "--ties", "optimistic")
+    code, _, err = run(sites, "--baseline", tmp_path / "run")
+    assert code == 0
+    assert "ties optimistic there, expected here" in err
+
+
+def test_outputs_are_checked_before_anything_is_read(run, sites, tmp_path):
+    assert "--out" in run("no such file", "--out", sites)[2]
+    assert "--csv" in run("no such file", "--csv", tmp_path / "no folder" / "a.csv")[2]
+    assert run(sites, "--out", tmp_path / "new", "--csv", tmp_path / "new" / "a.csv")[0] == 0
 
 
 def test_users_text_stays_text(run, tmp_path):

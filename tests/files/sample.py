@@ -82,6 +82,10 @@ def _map(case):
     return dict(zip(case["candidates"], case["scores"], strict=True))
 
 
+def _entries(case):
+    return [{"score": score, "label": name} for name, score in _map(case).items()]
+
+
 def _places(prefix, values):
     padded = [*values, *[None] * 11]
     return {f"{prefix}{place + 1}": padded[place] for place in reversed(range(11))}
@@ -107,6 +111,7 @@ FLAT = {
     "ranked cells": _each(lambda c: {"candidates": ";".join(ranked(c))}),
     "map cells": _each(lambda c: {"scores": repr(_map(c))}),
     "pair cells": _each(lambda c: {"predictions": repr(list(_map(c).items()))}),
+    "entry cells": _each(lambda c: {"predictions": repr(_entries(c))}),
     "wide scores": _each(lambda c: {f"p_{name}": _map(c).get(name) for name in CLASSES}),
     "wide ranked": _each(lambda c: _places("top", ranked(c))),
     "wide pairs": _each(
@@ -122,9 +127,7 @@ NESTED = {
     "lists": lambda cases: cases,
     "ranked lists": _each(lambda c: {"candidates": ranked(c)}),
     "maps": _each(lambda c: {"scores": _map(c)}),
-    "entries": _each(
-        lambda c: {"predictions": [{"score": s, "label": name} for name, s in _map(c).items()]}
-    ),
+    "entries": _each(lambda c: {"predictions": _entries(c)}),
 }
 
 

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 import math
@@ -6,6 +7,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
@@ -269,6 +271,69 @@ def test_class_names_ranked_arrays_and_savetxt(tmp_path):
     with pytest.raises(InputError, match="--scores top or --candidates top"):
         evaluate(tmp_path / "top.npy", labels=labels)
     assert overall(evaluate(tmp_path / "top.npy", labels=labels, candidates="top")) == HITS
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"index": False},
+        {"index": False, "header": False, "sep": ";", "decimal": ","},
+        {"index": False, "header": False, "quoting": csv.QUOTE_ALL},
+        {"index": False, "header": False, "sep": "\t"},
+    ],
+)
+def test_a_matrix_as_pandas_writes_it(tmp_path, options):
+    scores = SCORES / 8
+    scores[scores.argmin(1) == 0, 0] = np.nan  # Written as an empty cell, which is padding.
+    pd.DataFrame(scores).to_csv(tmp_path / "x.csv", **options)
+    pd.Series(LABELS).to_csv(tmp_path / "y.csv")
+    assert overall(evaluate(tmp_path / "x.csv", labels=tmp_path / "y.csv")) == HITS
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("y.json", json.dumps(LABELS.tolist())),
+        ("y.json", json.dumps(dict(enumerate(LABELS.tolist())))),
+        ("y.csv", "\n".join(["label", *map(str, LABELS), "", "", ""])),
+    ],
+    ids=["array", "object", "empty rows at the end"],
+)
+def test_plain_files_of_labels(tmp_path, name, content):
+    np.save(tmp_path / "x.npy", SCORES)
+    (tmp_path / name).write_text(content)
+    assert overall(evaluate(tmp_path / "x.npy", labels=tmp_path / name)) == HITS
+
+
+def test_a_run_and_judgements_as_pytrec_eval_holds_them(tmp_path):
+    run, qrels = tmp_path / "run.json", tmp_path / "qrels.json"
+    run.write_text(json.dumps({"1": {"7": 0.1, "8": 0.9}, "2": {"7": 0.5}, "3": {}}))
+    qrels.write_text(json.dumps({"1": {"7": 1, "8": 0}, "2": {"7": 2}, "3": {"7": 1}}))
+    evaluator = evaluate(run, labels=qrels, k=(1, 2))
+    assert (overall(evaluator), overall(evaluator, "n")) == ([1, 2], [3, 3])
+
+
+def test_beams_may_end_in_a_score_but_other_columns_need_a_header(tmp_path):
+    beams, targets = tmp_path / "beams.txt", tmp_path / "targets.txt"
+    beams.write_text("C O\t-0.1\nC N\t-2.5\nC O\t-0.2\nC N\t-1e-1\n")
+    targets.write_text("C O\nC N\n")
+    assert overall(evaluate(beams, labels=targets, k=(1, 2))) == [1, 2]
+    targets.write_text("a\tC O\nb\tC N\n")
+    with pytest.raises(InputError, match=r"targets\.txt: row 1 has several columns"):
+        evaluate(beams, labels=targets)
+
+
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [
+        ({"candidates": []}, {"candidates": ["a", "b"], "scores": [0.1, 0.9]}),
+        ({"p_a": 0.1, "p_b": 0.9}, {"p_a": 0.3, "p_b": 0.1, "p_c": 0.6}),
+    ],
+)
+def test_json_keys_that_first_appear_late(tmp_path, early, late):
+    rows = [case | {"label": "a"} for case in [early] * 3000 + [late]]
+    assert overall(evaluate(write(rows, tmp_path / "a.jsonl"), k=1)) == [0]
 
 
 def test_numpy_files_that_are_refused(tmp_path):

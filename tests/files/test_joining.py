@@ -4,6 +4,8 @@ import pytest
 
 from stream_topk import Evaluator, InputError, evaluate
 from stream_topk.files import partitions
+from stream_topk.files.layout import Layout
+from stream_topk.files.source import read_files
 from tests.files.sample import FLAT, NESTED, SETTINGS, counted, expected, make_cases, overall, write
 
 CASES = make_cases()
@@ -95,3 +97,30 @@ def test_a_file_that_lacks_its_scores_does_not_pass_for_labels(tmp_path):
     write([{"output": [0.9, 0.1], "label": 1}], tmp_path / "b.parquet")
     with pytest.raises(InputError, match=r"b\.parquet"):
         evaluate(tmp_path)
+
+
+def test_ids_on_one_side_only_are_warned_of(tmp_path, caplog):
+    cases = write([{"id": "a", "candidates": ["x", "y"]}], tmp_path / "cases.jsonl")
+    evaluate(cases, labels=write([{"label": "x"}], tmp_path / "plain.csv"))
+    assert not caplog.text
+    evaluate(cases, labels=write([{"key": "b", "label": "x"}], tmp_path / "keyed.csv"))
+    assert "row by row; if key holds ids" in caplog.text
+
+
+def test_late_labels_written_as_floats_are_integers(tmp_path):
+    (tmp_path / "labels.csv").write_text("id,label\na,3.0\nb,\n")
+    (chunk,) = read_files(tmp_path / "labels.csv", Layout())
+    assert chunk.keywords["labels"].to_list() == ["3"]
+
+
+@pytest.mark.parametrize(
+    "content", ["id,candidates\na,0|1\nb,0|1\n", "id,p_0,p_1\na,.9,.1\nb,.9,.1\n"]
+)
+@pytest.mark.parametrize("labels", [[0, 1], ["0", "1"]])
+def test_numbered_candidates_in_text_meet_late_labels_of_either_type(tmp_path, content, labels):
+    (tmp_path / "cases.csv").write_text(content)
+    (chunk,) = read_files(tmp_path / "cases.csv", Layout())
+    evaluator = Evaluator(k=(1, 2))
+    evaluator.update(**chunk.keywords)
+    evaluator.update_labels(["a", "b"], labels)
+    assert overall(evaluator) == [1, 2]

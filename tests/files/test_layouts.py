@@ -2,6 +2,7 @@ import json
 import math
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given
@@ -75,11 +76,44 @@ def test_a_catch_all_pattern_leaves_out_labels_and_strata(text):
     assert overall(evaluate(path, scores="*", by="site", k=1)) == [1]
 
 
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_the_index_of_pandas_is_not_a_class(tmp_path, kind):
+    frame = pd.DataFrame({"cat": 0.9, "dog": 0.1, "label": ["cat"] * 3}, index=[5, 3, 9])
+    getattr(frame, f"to_{kind}")(path := tmp_path / f"a.{kind}")
+    assert overall(evaluate(path, scores="*", k=1)) == [3]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "warning"),
+    [
+        ("candidates,label,true_label\na|b,a,b\n", {"label": "true_label"}, "not 'true_label'"),
+        (
+            "id,candidate,rank,score,label\n" + "".join(f"1,c{n},{n},{n},c1\n" for n in range(12)),
+            {"lower_is_better": True},
+            "reverse the ranks",
+        ),
+        ("rank,time\n1,45361.4375\n", {"time": ""}, "spreadsheet dates"),
+    ],
+)
+def test_a_likely_misreading_is_warned_of(text, caplog, content, options, warning):
+    evaluate(text(content), windows=["5m"], **options)
+    assert not caplog.text
+    evaluate(text(content), windows=["5m"])
+    assert warning in caplog.text
+
+
+def test_digits_can_be_declared_answers_or_marks(text):
+    path = text("id,candidate,score,label\n1,15,.9,1\n1,16,.1,1\n")
+    assert overall(evaluate(path, relevant="", k=1)) == [0]
+    assert overall(evaluate(path, relevant="label", k=1)) == [1]
+
+
 def test_integer_labels_meet_numbered_classes(tmp_path, text):
     rows = [{"p_0": 0.1, "p_1": 0.9, "label": label} for label in (1, 0, None)]
     typed = evaluate(write(rows, tmp_path / "wide.parquet"), k=1)
     floats = evaluate(text("p_0,p_1,label\n.1,.9,1.0\n.1,.9,0.0\n.1,.9,\n"), k=1)
-    for evaluator in (typed, floats):
+    from_r = evaluate(text('"","p_0","p_1","label"\n"1",.1,.9,1\n"2",.1,.9,0\n"3",.1,.9,NA\n'), k=1)
+    for evaluator in (typed, floats, from_r):
         assert [overall(evaluator, name) for name in ("n", "hits", "unlabelled")] == [[2], [1], [1]]
 
 
@@ -88,6 +122,18 @@ def test_integer_labels_meet_numbered_classes(tmp_path, text):
     [
         ('candidates,label\n"[7, 8]",007\n"[\'007\', \'7\']",7\n"[7, 8]",7\n', [1, 2]),
         ('candidates,label\n"[7, 8]",7.0\n"[7, 8]",8.0\n', [1, 2]),
+        ("top1,top2,label\n7,8.0,8\n7,,7\n", [1, 2]),
+        ("top1;top2;label\n7;8,0;8,0\n7;;7,0\n", [1, 2]),
+        ("top1,top2,label\n1.0,1,1\n2,1,2\n", [1, 2]),
+        ("top1,top2,label\n1.0,1.5,1\n1.0,1.5,1.0\n", [1, 1]),
+        ('top1,top2,label\n"1,2-diol",10.1/x,10.1/x\n10.1/x,a,10.1/x\n', [1, 2]),
+        ("scores;label\n[0.1, 0.9];1,0\n[0.1, 0.9];0,0\n", [1, 2]),
+        (",0,1,label\n0,.1,.9,1\n1,.1,.9,0\n", [1, 2]),
+        ("id,prediction,label\n1,0,1\n2,0,2\n", [0, 0]),
+        ("id,candidate,score,label\n1,a,.9,0\n1,b,.1,0\n", [0, 0]),
+        ("id,candidate,score,label\n1,a,.9,\n1,b,.5,b\n1,c,.1,c\n", [0, 1]),
+        ("candidates,label\n\"['the', ' the']\", the\n\"[' a', 'a']\", a\n", [1, 2]),
+        ('text\tcandidates\tlabel\n5" nail\ta|b\ta\nx\ta|b\tb\n', [1, 2]),
         ("top1,top2,label\n1.0,1,1\nNA,x,NA\n", [1, 2]),
         ('candidates,label\n"[""a"", ""b""]","[""x"", ""b""]"\n"[""a""]",a\n[],a\n', [1, 2]),
         ("candidates,label\na|b,x|b\na,a\n", [1, 2]),
@@ -128,6 +174,18 @@ def test_cells_that_could_be_misread(text, content, hits):
         ("scores,label\n1|2,0\n1|2,2\n", {}, r"row 3, column label: 2 is not a column position"),
         ("scores,label,label\n1|2,0,1\n", {}, r"more than one column named 'label'"),
         ("scores,label\n1|2,0\n1,2,0\n", {}, r"row 3 has more cells"),
+        ('predictions,label\n"[0.2, 0.8]",1\n', {}, r"--scores predictions or --candidates"),
+        ("0,1,label\n3,4,4\n", {}, r"no column of scores"),
+        ("candidates,label\na|b,1\na|b,0\n", {}, r"labels are integers but candidates are not"),
+        (
+            "scores,label\n\"[{'id': 'a', 'score': 1}]\",a\n\"[{'score': 1, 'id': 'a'}]\",a\n",
+            {},
+            r"row 3.*does not have the fields of the others",
+        ),
+        ("id,candidate,score,label\n1,a,.9,1\n1,b,.1,1\n", {}, r"--relevant label"),
+        ("id,prediction,label\n0,5,3\n1,5,4\n0,5,6\n", {}, r"marks or answers"),
+        ("id,prediction,label\n0,a,b\n0,b,c\n", {}, r"row 2: the case '0' has more than one label"),
+        ("id,candidate,rank,label\n1,a,0,a\n2,a,1,a\n", {}, r"the case '2' skips a rank"),
         ("rank\n1\n0\n", {}, r"row 3, column rank: 0 is not a rank"),
         ("candidates,label\n\"['a', 'b']\",a\n\"['a', 'b\",a\n", {}, r"row 3.*not a whole list"),
         ("candidates,label\n['a' ... 'b'],a\n", {}, r"row 2.*shortened for printing"),

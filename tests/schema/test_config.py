@@ -95,6 +95,7 @@ def test_an_unreadable_file_is_explained(tmp_path):
     ("spec", "parsed"),
     [
         ("heavy_atoms=<=19", ("heavy_atoms", "<=19")),
+        ("heavy_atoms <= 19", ("heavy_atoms", "<=19")),
         ("heavy_atoms=(19, 25]", ("heavy_atoms", "(19, 25]")),
         ("region,model=eu,v7", ("region,model", "eu,v7")),
         ("type=image/png", ("type", "image/png")),

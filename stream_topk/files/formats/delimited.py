@@ -43,13 +43,14 @@ class Delimited(TextTable):
         header = self.separator.join(map(str, range(len(names)))) + "\n"
         padding = re.compile(f'("[^"]*")|({re.escape(self.separator)}) +')
         row = self.header + 2
-        for text in self.text(quote='"', skip=self.header + 1):
+        for text in self.text(quoted=self._quotes, skip=self.header + 1):
             if self.padded:
                 text = padding.sub(r"\1\2", text)
             block = pl.read_csv(
                 (header + text).encode(),
                 separator=self.separator,
                 schema=dict.fromkeys(map(str, range(len(names))), pl.String),
+                quote_char='"' if self._quotes(text) else None,
                 truncate_ragged_lines=True,
             )
             block.columns = names
@@ -59,7 +60,12 @@ class Delimited(TextTable):
                     f"row {long[ROW][0]} has more cells than the header's {len(self.columns)};"
                     f" put quotes around cells that contain {self.separator!r}"
                 )
-            yield _data_rows(block, self.columns, columns)
+            yield _data_rows(block, self, columns)
+
+    def _quotes(self, text: str) -> bool:
+        """Whether any cell opens with a quote. Otherwise, as in 5" nail, quotes are only text."""
+        starts = ("\n", self.separator, *[" "] * self.padded)
+        return '"' in text and (text[0] == '"' or any(f'{start}"' in text for start in starts))
 
 
 class Workbook(Table):
@@ -91,7 +97,7 @@ class Workbook(Table):
         sheet.columns = self.columns
         for block in numbered(sheet, 1).slice(self.header + 1).iter_slices(BLOCK_ROWS):
             self.done = block[ROW][-1] / sheet.height
-            yield _data_rows(block, self.columns, columns)
+            yield _data_rows(block, self, columns)
 
 
 def _sheet(book: fastexcel.ExcelReader, name: str, rows: int | None = None) -> pl.DataFrame:
@@ -119,8 +125,10 @@ def _cells(line: str, separator: str) -> list[str]:
 def _merit(cells: Sequence[str], layout: Layout) -> tuple[int, int]:
     """How much a row looks like the header: by names that mean something, then by width."""
     filled = [cell for cell in cells if cell.strip()]
+    # pandas leaves its index unnamed.
+    width = len(filled) + (len(cells) == 2 and filled == [cells[1]])
     # Capped, so that no later row of ordinary words can outdo a real header.
-    return min(recognised(filled, layout), 2), min(len(filled), 2)
+    return min(recognised(filled, layout), 2), min(width, 2)
 
 
 def _names(cells: Sequence[str]) -> list[str]:
@@ -134,8 +142,9 @@ def _names(cells: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _data_rows(block: pl.DataFrame, header: list[str], columns: Sequence[str]) -> pl.DataFrame:
+def _data_rows(block: pl.DataFrame, table: Table, columns: Sequence[str]) -> pl.DataFrame:
     """The wanted cells, trimmed, without empty rows or the header that joined files repeat."""
+    header = table.columns
     first = block[header[0]].str.strip_chars().fill_null("")
     suspects = block.filter(first.is_in(["", header[0]]))
     if suspects.height:
@@ -145,4 +154,6 @@ def _data_rows(block: pl.DataFrame, header: list[str], columns: Sequence[str]) -
         again = pl.all_horizontal(cell == name for cell, name in zip(cells, header, strict=True))
         block = block.filter(~pl.col(ROW).is_in(suspects.filter(empty | again)[ROW].implode()))
     trimmed = block[[*columns, ROW]].with_columns(pl.col(pl.String).str.strip_chars())
+    if table.untrimmed and table.untrimmed in columns:
+        trimmed = trimmed.with_columns(block[table.untrimmed])
     return trimmed.with_columns(pl.when(pl.col(pl.String) != "").then(pl.col(pl.String)))

@@ -9,6 +9,7 @@ from zipfile import ZipFile
 
 import polars as pl
 
+from stream_topk.files.columns import Columns
 from stream_topk.files.formats import lines as plain
 from stream_topk.files.formats.arrays import Npy, Npz
 from stream_topk.files.formats.columnar import Ipc, Parquet, Scanned
@@ -68,8 +69,11 @@ def _binary(file: File, signature: bytes, layout: Layout, labels: bool) -> Table
             return open_hdf5(file, layout)
         case b"PK\x03\x04":
             with ZipFile(file.path) as archive:
-                if any(name.endswith(".npy") for name in archive.namelist()):
-                    return Npz(file, layout)
+                names = archive.namelist()
+            if any(name.endswith(".npy") for name in names):
+                return Npz(file, layout)
+            if suffix_of(file.name) in ("zip", "pt", "pth"):
+                raise InputError("is an archive; unpack it, or save tensors with numpy.save")
     return Workbook(file, layout)
 
 
@@ -82,15 +86,15 @@ def _text(file: File, head: bytes, layout: Layout, labels: bool) -> Table:
         raise InputError("is empty")
     suffix = suffix_of(file.name)
     if _JSON_START.match(text) or suffix in ("json", "jsonl", "ndjson"):
-        return JsonRecords(file, encoding, text, layout)
+        return JsonRecords(file, encoding, text, layout, labels)
     lines = text.split("\n", 100)[:100]
     if (table := Delimited(file, encoding, lines, layout)).has_header:
         return table
     first = [line.strip() for line in lines if line.strip() and line[0] != "#"][:_LINES_JUDGED]
-    if not first:
+    if not first or (not labels and Columns(table.columns, layout).numbered()):
         return table
-    if all(map(plain.NUMBER_ROW.fullmatch, first)) and "." in "".join(first) and not labels:
-        return plain.NumberRows(file, encoding)
+    if plain.are_number_rows(first) and not labels:
+        return plain.NumberRows(file, encoding, first[0])
     if plain.TREC_RUN.fullmatch(first[0]):
         return plain.Trec(file, encoding, plain.RUN_FIELDS)
     if all(map(plain.TREC_JUDGEMENT.fullmatch, first[:3])):

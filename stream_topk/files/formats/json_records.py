@@ -14,7 +14,7 @@ import polars as pl
 
 from stream_topk.files.cells import JSON_NAN
 from stream_topk.files.chemistry import DERIVED
-from stream_topk.files.columns import fold, role_of
+from stream_topk.files.columns import fold, is_wide, recognised, role_of
 from stream_topk.files.formats.table import BLOCK_BYTES, ROW, File, numbered
 from stream_topk.files.formats.text import FIRST_BLOCK_BYTES, MAX_ROW_BYTES, TextTable
 from stream_topk.files.layout import Layout
@@ -30,27 +30,35 @@ _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
 
 class JsonRecords(TextTable):
-    def __init__(self, file: File, encoding: str, head: str, layout: Layout) -> None:
-        """A record may leave keys out, so this looks until it has seen a label and the strata."""
+    def __init__(self, file: File, encoding: str, head: str, layout: Layout, labels: bool) -> None:
+        """A record may leave keys out, so this looks until it has seen all that is needed.
+
+        With a key per class or place there may always be more, so it then looks to the end.
+        """
         super().__init__(file, encoding)
+        self.layout, self.labels = layout, labels
         self.form = _form(head.lstrip(), file.name)
-        kinds: dict[str, pl.DataType | None] = {}
         self.inner: dict[str, set[str]] = defaultdict(set)
-        row = 1
+        kinds: dict[str, pl.DataType | None] = {}
+        row, complete = 1, False
         for text in self._lines():
-            for _, record in _records(text, row):
-                row += 1
-                for key, value in record.items():
-                    if kinds.get(key) is None or kinds[key] == _EMPTY:
-                        kinds[key] = _dtype(value, role_of(key, layout)) or kinds.get(key)
-                    if isinstance(value, dict) and len(self.inner[key]) < _MOST_INNER_NAMES:
-                        self.inner[key].update(value)
-            names = [key for key, kind in kinds.items() if kind is not None and kind != _EMPTY]
-            if _complete([*names, *chain.from_iterable(self.inner.values())], layout):
+            if not complete or not _keys(text) <= kinds.keys():
+                self._survey(text, row, kinds)
+            row += text.count("\n", 0, -1) + 1
+            complete = _complete(kinds, list(chain.from_iterable(self.inner.values())), layout)
+            if complete and sum(is_wide(key, layout) for key in kinds) < 2:
                 break
         settled = {key: pl.List(_TEXT) if kind == _EMPTY else kind for key, kind in kinds.items()}
         self.schema = pl.Schema({key: kind or _TEXT for key, kind in settled.items()})
         self.columns = self.schema.names()
+
+    def _survey(self, text: str, first_row: int, kinds: dict[str, pl.DataType | None]) -> None:
+        for _, record in _records(text, first_row):
+            for key, value in record.items():
+                if kinds.get(key) is None or kinds[key] == _EMPTY:
+                    kinds[key] = _dtype(value, role_of(key, self.layout)) or kinds.get(key)
+                if isinstance(value, dict) and len(self.inner[key]) < _MOST_INNER_NAMES:
+                    self.inner[key].update(value)
 
     def inner_names(self, column: str) -> Collection[str]:
         return self.inner.get(column, ())
@@ -103,10 +111,13 @@ class JsonRecords(TextTable):
             while True:
                 at = _BETWEEN_RECORDS.match(buffer, at).end()  # type: ignore[union-attr]
                 try:
-                    _, end = decoder.raw_decode(buffer, at)
+                    item, end = decoder.raw_decode(buffer, at)
                 except json.JSONDecodeError:
                     break
-                yield buffer[at:end].replace("\n", " ")
+                if end == len(buffer):  # A number may go on in the next piece.
+                    break
+                text = buffer[at:end].replace("\n", " ")
+                yield f'{{"label": {text}}}' if self.labels and not isinstance(item, dict) else text
                 at, count = end, count + 1
             buffer = buffer[at:]
             if len(buffer) > MAX_ROW_BYTES:
@@ -123,7 +134,10 @@ class JsonRecords(TextTable):
                     f"is one JSON object of more than {MAX_ROW_BYTES >> 20} MB;"
                     " write JSON Lines or an array of records, which stream"
                 )
-        return map(json.dumps, _document_records(json.loads(text)))
+        document = json.loads(text)
+        if self.labels and _are_labels_by_id(document, self.layout):
+            return (json.dumps({"id": key, "label": label}) for key, label in document.items())
+        return map(json.dumps, _document_records(document, self.layout))
 
 
 def _with_escapes(block: pl.DataFrame, text: str, first_row: int) -> pl.DataFrame:
@@ -137,10 +151,19 @@ def _with_escapes(block: pl.DataFrame, text: str, first_row: int) -> pl.DataFram
     return block
 
 
-def _complete(keys: list[str], layout: Layout) -> bool:
+def _keys(text: str) -> set[str]:
+    """At least the keys of these records, found without parsing them."""
+    found = pl.Series([text]).str.extract_all(r'"(?:[^"\\]|\\.)*"\s*:?').explode().unique()
+    return {json.loads(key[:-1]) for key in found.filter(found.str.ends_with(":"))}
+
+
+def _complete(kinds: dict[str, pl.DataType | None], inner: list[str], layout: Layout) -> bool:
+    keys = [key for key, kind in kinds.items() if kind is not None and kind != _EMPTY] + inner
     roles = {role_of(key, layout) for key in keys}
     labelled = layout.labels or not roles.isdisjoint({"label", "relevant", "rank"})
-    return bool(labelled) and {*map(fold, layout.by)} <= {*map(fold, keys), *DERIVED}
+    blank = {role_of(key, layout) for key in kinds} & {"scores", "candidates"} - roles
+    strata = {*map(fold, layout.by)} <= {*map(fold, keys), *DERIVED}
+    return bool(labelled) and strata and not blank
 
 
 def _form(head: str, name: str) -> str:
@@ -152,7 +175,12 @@ def _form(head: str, name: str) -> str:
     return "lines" if more_records or (named_lines and first.strip() != "{") else "document"
 
 
-def _document_records(document: dict[str, Any]) -> list[Any]:
+def _are_labels_by_id(document: dict[str, Any], layout: Layout) -> bool:
+    plain = not any(isinstance(value, dict) for value in document.values())
+    return plain and len(document) > 1 and not recognised(list(document), layout)
+
+
+def _document_records(document: dict[str, Any], layout: Layout) -> list[Any]:
     """The records of {"cases": [...]}, of an object of columns, or of a single record."""
     if document.keys() >= {"columns", "data"}:  # pandas, split
         return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
@@ -163,10 +191,7 @@ def _document_records(document: dict[str, Any]) -> list[Any]:
     ):
         return tables[0]
     if all(isinstance(value, dict) for value in document.values()):
-        keys = dict.fromkeys(key for column in document.values() for key in column)
-        if all(key.isdecimal() for key in keys):  # pandas: each column maps row numbers to values
-            return [{name: column.get(key) for name, column in document.items()} for key in keys]
-        return [{"id": key} | record for key, record in document.items()]
+        return _keyed_records(document, layout)
     nested = [value for value in lists.values() if isinstance(value[0], list | dict)]
     ranks = [value for key, value in lists.items() if key in ("rank", "ranks")]
     if not nested + ranks:
@@ -184,6 +209,23 @@ def _document_records(document: dict[str, Any]) -> list[Any]:
         {key: value[row] if key in per_case else value for key, value in columns.items()}
         for row in range(size)
     ]
+
+
+def _keyed_records(document: dict[str, dict[str, Any]], layout: Layout) -> list[Any]:
+    """The records of an object of objects."""
+    keys = dict.fromkeys(key for inner in document.values() for key in inner)
+    values = [value for inner in document.values() for value in inner.values()]
+    # pytrec_eval, ranx and BEIR: each query maps its documents to scores or grades.
+    run = all(type(value) in (int, float) for value in values)
+    if run and not any(recognised(list(names), layout) for names in (document, keys)):
+        return [
+            {"id": query, "candidate": candidate, "score": score}
+            for query, scores in document.items()
+            for candidate, score in scores.items()
+        ]
+    if all(key.isdecimal() for key in keys):  # pandas: each column maps row numbers to values
+        return [{name: column.get(key) for name, column in document.items()} for key in keys]
+    return [{"id": key} | record for key, record in document.items()]
 
 
 def _packed(records: Iterator[str]) -> Iterator[str]:

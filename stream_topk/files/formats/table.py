@@ -61,6 +61,8 @@ class Table(ABC):
     """Names for the columns of a score matrix."""
     steps = 1
     """Cases per row of a (batch, steps, classes) array, which is read flattened."""
+    untrimmed: str | None = None
+    """The column in which spaces around a cell are part of its value."""
     done = 0.0
     """The share that the latest call of `blocks` has read."""
 

@@ -5,7 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -56,10 +56,12 @@ class TextTable(Table):
         super().__init__(file)
         self.encoding = encoding
 
-    def text(self, quote: str | None = None, skip: int = 0, whole: bool = True) -> Iterator[str]:
+    def text(
+        self, quoted: Callable[[str], bool] | None = None, skip: int = 0, whole: bool = True
+    ) -> Iterator[str]:
         """Blocks of text after the first `skip` lines.
 
-        If `whole`, each ends with a line, and never between a pair of `quote`.
+        If `whole`, each ends with a line, and, where it is `quoted`, never inside quotes.
         """
         size, stored_bytes = FIRST_BLOCK_BYTES, Path(self.file.path).stat().st_size
         with (
@@ -70,30 +72,29 @@ class TextTable(Table):
                 lines.readline()
             while block := lines.read(size):
                 if whole:
-                    block += _rest_of_row(lines, block, quote)
+                    block += _rest_of_row(lines, block, quoted)
                 self.done = stored.tell() / stored_bytes
                 yield block
                 size = min(size * 8, BLOCK_BYTES)
 
-    def lines(self) -> Iterator[pl.DataFrame]:
+    def lines(self, trim: str | None = None) -> Iterator[pl.DataFrame]:
         """Blocks of a trimmed `line` and its ROW."""
         row = 1
         for text in self.text():
             lines = pl.Series("line", [text.removesuffix("\n")]).str.split("\n").explode()
-            block = numbered(lines.str.strip_chars().to_frame(), row)
+            block = numbered(lines.str.strip_chars(trim).to_frame(), row)
             row += block.height
             yield block
 
 
-def _rest_of_row(lines: IO[str], block: str, quote: str | None) -> str:
-    rest, room = [], MAX_ROW_BYTES
-    quotes = block.count(quote) if quote else 0
-    while line := lines.readline(room):
+def _rest_of_row(lines: IO[str], block: str, quoted: Callable[[str], bool] | None) -> str:
+    rest = [lines.readline(MAX_ROW_BYTES)]
+    room, block = MAX_ROW_BYTES - len(rest[0]), block + rest[0]
+    quotes = block.count('"') if quoted and quoted(block) else 0
+    while quotes % 2 and (line := lines.readline(room)):
         rest.append(line)
         room -= len(line)
-        quotes += line.count(quote) if quote else 0
-        if room <= 0 or quotes % 2 == 0:
-            break
+        quotes += line.count('"')
     if room <= 0 or quotes % 2:
         raise InputError(
             f"has a quote that is never closed, or a row of more than {MAX_ROW_BYTES >> 20} MB"
