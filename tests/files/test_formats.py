@@ -336,6 +336,12 @@ def test_json_keys_that_first_appear_late(tmp_path, early, late):
     assert overall(evaluate(write(rows, tmp_path / "a.jsonl"), k=1)) == [0]
 
 
+def test_beams_of_token_ids_are_not_a_matrix(tmp_path):
+    for name in ("beams.txt", "targets.txt"):
+        (tmp_path / name).write_text("12345 " * 30 + "</s>\n")
+    assert overall(evaluate(tmp_path / "beams.txt", labels=tmp_path / "targets.txt", k=1)) == [1]
+
+
 def test_numpy_files_that_are_refused(tmp_path):
     np.savez(tmp_path / "pickled.npz", scores=SCORES, label=LABELS.astype(object))
     np.savez(tmp_path / "uneven.npz", scores=SCORES, label=LABELS[1:])

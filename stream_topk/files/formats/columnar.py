@@ -13,13 +13,12 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from stream_topk.files.formats.table import BLOCK_ROWS, File, Table, numbered
+from stream_topk.files.formats.table import BLOCK_ROWS, HEAD_ROWS, File, Table, numbered
 
 SPAN_BYTES = 24 << 20
 """Small row groups are decoded together, and huge ones in pieces, of about this size."""
 WHOLE_BYTES = 48 << 20
 """The largest row group that is decoded whole. Peak memory is about six times this."""
-_HEAD_ROWS = 1000
 
 
 class RowGroup(NamedTuple):
@@ -54,7 +53,7 @@ class Scanned(Table):
             yield part
 
     def head(self, columns: Sequence[str]) -> pl.DataFrame:
-        return self._select(columns).head(_HEAD_ROWS).collect()
+        return self._select(columns).head(HEAD_ROWS).collect()
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         read = 0
@@ -104,7 +103,7 @@ class Parquet(Scanned):
             yield part
 
     def head(self, columns: Sequence[str]) -> pl.DataFrame:
-        first = next(self._batches(columns, None, _HEAD_ROWS), None)
+        first = next(self._batches(columns, None, HEAD_ROWS), None)
         return self.schema.to_frame()[list(columns)] if first is None else first
 
     def _frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:

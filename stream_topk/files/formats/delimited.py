@@ -3,13 +3,13 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import fastexcel
 import polars as pl
 
 from stream_topk.files.columns import recognised
-from stream_topk.files.formats.table import BLOCK_ROWS, ROW, File, Table, numbered
+from stream_topk.files.formats.table import BLOCK_ROWS, HEAD_ROWS, ROW, File, Table, numbered
 from stream_topk.files.formats.text import TextTable
 from stream_topk.files.layout import Layout
 from stream_topk.schema.errors import InputError
@@ -91,6 +91,14 @@ class Workbook(Table):
             raise InputError(f"has cases on the sheets {', '.join(rivals)}; choose one with --part")
         self.columns = _names(cells)
         self.schema = pl.Schema(dict.fromkeys(self.columns, pl.String()))
+
+    def head(self, columns: Sequence[str]) -> pl.DataFrame:
+        return self._head[list(columns)]
+
+    @cached_property
+    def _head(self) -> pl.DataFrame:
+        """Kept, because any look at a sheet parses all of it."""
+        return super().head(self.columns).head(HEAD_ROWS).rechunk()
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         sheet = _sheet(fastexcel.read_excel(self.file.path), self.sheet)

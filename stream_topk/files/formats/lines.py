@@ -10,7 +10,7 @@ from stream_topk.files.formats.table import ROW, File
 from stream_topk.files.formats.text import TextTable
 from stream_topk.schema.errors import InputError
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan|inf)"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|\.\d+|nan|inf)"
 TREC_RUN = re.compile(rf"\S+\s+(?:Q0|\d+)\s+\S+\s+\d+\s+{_NUMBER}\s+\S+", re.IGNORECASE)
 TREC_JUDGEMENT = re.compile(r"\S+\s+(?:Q0|[\d.]+)\s+\S+\s+-?\d+", re.IGNORECASE)
 _NUMBER_ROW = re.compile(rf'[",;\s]*{_NUMBER}(?:[",;\s]+{_NUMBER})+[",;\s]*', re.IGNORECASE)

@@ -19,6 +19,7 @@ ROW = "\0row"
 """Each block's extra column: the row in the file, from 1, counting any lines above the data."""
 BLOCK_BYTES = 8 << 20
 BLOCK_ROWS = 1 << 17
+HEAD_ROWS = 1000
 
 _DAMAGE = (
     pl.exceptions.PolarsError,
