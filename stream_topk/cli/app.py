@@ -2,6 +2,7 @@
 
 import sys
 from importlib.metadata import version
+from io import TextIOWrapper
 
 from cyclopts import App, CycloptsError
 
@@ -32,6 +33,8 @@ for name, home, summary in [
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command. A command that returns an integer exits with it."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A stratum's name may fit no narrower locale.
     try:
         app(arguments, exit_on_error=False)
     except CycloptsError:

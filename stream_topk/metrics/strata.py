@@ -119,7 +119,8 @@ class _Dimension(dict[Any, int]):
 
     def row(self, name: str, capped: bool = True) -> int:
         if name not in self.named:
-            if capped and len(self.named) >= self.limit and name not in (OTHER, MISSING):
+            full = capped and self.edges is None and len(self.named) >= self.limit
+            if full and name not in (OTHER, MISSING):
                 return self.row(OTHER)
             self.named[name] = len(self.names)
             self.names.append((_fitted(self.by), name))
@@ -159,7 +160,7 @@ class _Dimension(dict[Any, int]):
         # Edges take the column's precision, so that a float32 0.1 is <=0.1. NaN sorts last.
         precision = numbers.dtype if numbers.dtype == np.float32 else np.float64
         bins = np.array([*edges, np.inf], precision).searchsorted(numbers)
-        return np.array([self.row(name, capped=False) for name in self.bins], np.int32).take(bins)
+        return np.array([self.row(name) for name in self.bins], np.int32).take(bins)
 
     def _bin(self, value: Any) -> str:
         assert self.edges is not None

@@ -134,3 +134,12 @@ def test_users_text_stays_text(run, tmp_path):
     assert code == 0
     assert "\x1b" not in out
     assert "'=1+1" in pl.read_csv(tmp_path / "out.csv")["stratum"]
+
+
+def test_output_is_utf8_under_any_locale(tmp_path, monkeypatch):
+    (path := tmp_path / "cases.csv").write_text("rank,city\n1,Łódź\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "ascii"))
+    with pytest.raises(SystemExit, match="0"):
+        main(["eval", str(path), "--by", "city", "--json"])
+    sys.stdout.flush()
+    assert json.loads(printed.getvalue())[-1]["stratum"] == "Łódź"

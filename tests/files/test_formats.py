@@ -417,3 +417,12 @@ def test_real_molecules_written_by_pandas(real_data, tmp_path):
     frame.write_parquet(tmp_path / "a.parquet")
     frame.to_pandas().to_csv(tmp_path / "a.csv")
     assert overall(evaluate(tmp_path / "a.csv")) == overall(evaluate(tmp_path / "a.parquet"))
+
+
+def test_a_csv_that_stops_within_its_last_row_is_refused(tmp_path):
+    whole = "label,p_cat,p_dog\ndog,0.1,0.9\ncat,0.2,0.8"
+    (path := tmp_path / "cases.csv").write_text(whole)
+    assert evaluate(path, k=1).snapshot()["hits"].to_list() == [1]
+    path.write_text(whole.removesuffix(",0.8"))
+    with pytest.raises(InputError, match=r"row 3 .* cut off"):
+        evaluate(path)

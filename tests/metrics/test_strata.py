@@ -94,3 +94,9 @@ def test_failure_modes_and_ranks_account_for_every_case():
     assert ranks["share"].to_list() == [1 / 6] * 6
     chance = evaluator.snapshot().filter(k=1)["chance"].to_list()
     assert chance == [0.5, 0.5, None]
+
+
+def test_bins_are_never_folded():
+    arrays, total = (Evaluator(bins={"x": [1, 2]}, max_strata=2) for _ in range(2))
+    arrays.update(ranks=[1] * 3, by={"x": [1, 2, 3]})
+    assert sizes(total.merge(arrays), "x") == [("<=1", 1), ("(1, 2]", 1), (">2", 1)]

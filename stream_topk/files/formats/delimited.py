@@ -60,6 +60,13 @@ class Delimited(TextTable):
                     f"row {long[ROW][0]} has more cells than the header's {len(self.columns)};"
                     f" put quotes around cells that contain {self.separator!r}"
                 )
+            # Missing scores would pass for padding, and so could lift the answer.
+            last = text.rpartition("\n")[2]
+            cut = last.strip() and last.count('"') % 2 == 0
+            if cut and 0 < len(_cells(last, self.separator)) < len(self.columns):
+                raise InputError(
+                    f"row {row - 1} has too few cells and no line ending, so the file looks cut off"
+                )
             yield _data_rows(block, self, columns)
 
     def _quotes(self, text: str) -> bool:
