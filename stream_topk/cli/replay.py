@@ -103,15 +103,24 @@ def _look_ahead(chunks: Iterator["Chunk"]) -> tuple[Iterator["Chunk"], bool]:
 def _note_blind_spots(monitor: "Monitor") -> None:
     """Say what a quiet replay does not vouch for."""
     rows = monitor.watch_status().filter(k=monitor.config.k[0]).to_dicts()
-    total, strata = rows[:1], [row["status"] for row in rows[1:]]
-    if total and total[0]["smallest_drop"] is not None:
-        _note(
-            f"Overall top-{total[0]['k']} was held against {total[0]['baseline']:.1%}; a lasting"
-            f" drop of {100 * total[0]['smallest_drop']:.1f} points or more would show."
-        )
-    else:
-        _note("Accuracy was not watched: too few labelled cases to learn a baseline from.")
+    if not rows:
+        _note("There were no cases.")
         return
+    total, strata = rows[0], [row["status"] for row in rows[1:]]
+    if total["smallest_drop"] is None:
+        whole = monitor.evaluator().snapshot().row(0, named=True)
+        reason = "no case has a label"
+        if whole["n"]:
+            reason = (
+                f"top-{whole['k']} is {whole['accuracy']:.1%} of {whole['n']:,} labelled cases,"
+                " too little to show a drop from. Give --baseline to hold it against a figure"
+            )
+        _note(f"Accuracy was not watched: {reason}.")
+        return
+    _note(
+        f"Overall top-{total['k']} was held against {total['baseline']:.1%}; a lasting"
+        f" drop of {100 * total['smallest_drop']:.1f} points or more would show."
+    )
     if unwatched := len(strata) - strata.count("watching"):
         _note(f"{unwatched:,} of {len(strata):,} strata had too few labelled cases to watch.")
     if unjudged := monitor.unjudged():

@@ -25,8 +25,13 @@ PERSISTENCE = (20.0, 15.0, 9.0, 3.5, 3.5, 3.5)
 """Minutes that each size of fall must last, however many cases show it."""
 FEWEST_BUCKETS = 3.5
 RECOVERY, RECOVERY_BUCKETS = math.log(10_000), 10
-LEAST_CASES, LEAST_BUCKETS = 300, 10
-"""A learned baseline is not used on less."""
+LEAST_CASES, LEAST_BUCKETS = 20, 4
+"""A learned baseline is not used on less. An early fall would otherwise be learned as normal."""
+FAIR_CASES, FAIR_BUCKETS = 300, 10
+"""On less than this it is held to wider margins, since its burstiness is barely known."""
+UNSETTLED = 4.0
+"""Further tolerances, so that only a collapse fires."""
+OUTAGE_SIGMAS = 5.0
 SWING_MINUTES = 100
 """A dip that has lasted so long and stays so shallow is part of the baseline being learned."""
 
@@ -77,7 +82,8 @@ class Step(NamedTuple):
     """Standard errors allowed for a baseline that is an estimate."""
     learn_cases: float
     learn_minutes: float
-    may_watch: bool
+    settled: bool
+    """False in the first cases of a stream that is bucketed by count."""
     coverage: float
     """The share of labels in, where the rest may still come."""
 
@@ -140,10 +146,12 @@ def _learned_bound(cell: Any, rule: Rule, step: Step, z: float) -> None:
     """A bound of 0 or less means that the cell is not watching."""
     cell.rate = (cell.learned_hits + 0.5) / (cell.learned_n + 1)
     cell.bound = 0.0
-    if step.may_watch and cell.learned_n >= LEAST_CASES and cell.buckets >= LEAST_BUCKETS:
+    if cell.learned_n >= LEAST_CASES and cell.buckets >= LEAST_BUCKETS:
         # A baseline of a few minutes may have caught the top of a wander.
-        caution = 1 + LEAST_BUCKETS / 2 / cell.buckets
-        cell.bound = _bound(cell.rate, cell.learned_n / cell.inflation, z, rule, caution)
+        caution = 1 + FAIR_BUCKETS / 2 / cell.buckets
+        caution += max(FAIR_BUCKETS - cell.buckets, 0) / 3 if step.settled else UNSETTLED
+        doubt = max(cell.inflation, 2 - cell.learned_n / FAIR_CASES)
+        cell.bound = _bound(cell.rate, cell.learned_n / doubt, z, rule, caution)
     if cell.bound < rule.floor:
         cell.bound = rule.floor
         cell.rate = max(cell.rate, rule.floor + rule.least) if rule.floor else cell.rate
@@ -190,7 +198,7 @@ def _learn(cell: Any, hits: float, n: float, step: Step) -> None:
     """
     enough = step.learn_cases * max(1.0, cell.inflation / 2)
     frozen = cell.minutes >= step.learn_minutes and cell.learned_n >= enough
-    if not frozen and cell.learned_n >= LEAST_CASES and cell.buckets >= 2 * LEAST_BUCKETS:
+    if not frozen and cell.learned_n >= FAIR_CASES and cell.buckets >= 2 * FAIR_BUCKETS:
         rate = cell.learned_hits / cell.learned_n
         high = min(rate + max(rate - cell.bound, 0.0) / 2, 1.0)
         evidence = (FALLS[1] * hits - n * math.log(1 - high + high * ODDS[1])) / cell.inflation
@@ -198,7 +206,10 @@ def _learn(cell: Any, hits: float, n: float, step: Step) -> None:
     if frozen or cell.firing or cell.rise > cell.needed / 2:
         cell.held_hits = cell.held_n = cell.held_minutes = 0
         return
-    cell.held_hits += hits
+    # An outage too brief to page would otherwise lower the baseline for good.
+    bound = max(float(cell.bound), 0.0)
+    noise = math.sqrt(n * cell.inflation * bound * (1 - bound)) + 1
+    cell.held_hits += max(hits, n * bound - OUTAGE_SIGMAS * noise)
     cell.held_n += n
     cell.held_minutes += step.minutes
     shallow = cell.held_hits / cell.held_n > cell.bound * (1 - FALLS[0] * (1 - cell.bound))

@@ -8,7 +8,7 @@ import numpy as np
 from stream_topk.monitor import buckets, wording
 from stream_topk.monitor.buckets import Bucket, grown, labelled_in
 from stream_topk.monitor.budget import KINDS, Budget
-from stream_topk.monitor.detector import CELL, Step, advance
+from stream_topk.monitor.detector import CELL, FAIR_BUCKETS, Step, advance
 from stream_topk.monitor.reporter import Reporter
 from stream_topk.monitor.scores import TESTS
 from stream_topk.schema.alerting import Alerting
@@ -119,8 +119,13 @@ class Judge:
         self._advance("invalid", bucket, n, (n - bad[:rows])[:, None])
         if not was_firing and self.state.cells["invalid"]["firing"][0, 0]:
             accuracy = self.state.cells["accuracy"]
-            if not accuracy["bound"][0].any() and not accuracy["firing"].any():
+            young = accuracy["buckets"][0, 0] <= FAIR_BUCKETS or not self._settled(bucket)
+            if young and not accuracy["firing"].any():
                 self.forget(("accuracy",), None, configured_too=False)
+
+    def _settled(self, bucket: Bucket) -> bool:
+        by_clock = self.reporter.timed and not bucket.by_count
+        return by_clock or bucket.last_case > self._settings.learn
 
     def _mix(self, bucket: Bucket, cases: Array) -> None:
         n = np.where(self.state.debuts[: len(cases), 0] > 0, cases[0], 0.0)
@@ -179,7 +184,7 @@ class Judge:
             *self._budget.stakes(rate, len(cells), cells.shape[1], bucket.minutes),
             float(self._settings.learn),
             DAY if self.reporter.timed else 0.0,
-            not bucket.by_count or bucket.last_case > self._settings.learn,
+            self._settled(bucket),
             coverage,
         )
         if advance(cells, n, hits, *baseline, self._budget.rules[rate], step):
@@ -203,7 +208,9 @@ class Judge:
                 finding = wording.other(rate, evidence, column)
             reporter.fire(rate, KINDS[rate], row, bucket, finding)
         for row in sorted(known - firing):
-            reporter.resolve(rate, row, bucket, wording.RECOVERED[rate])
+            invalid = reporter.is_firing("invalid") or reporter.is_firing("invalid", row)
+            text = wording.VALID_ONLY if rate == "accuracy" and invalid else wording.RECOVERED[rate]
+            reporter.resolve(rate, row, bucket, text)
 
     def _explain(self, finding: wording.Finding, column: int) -> None:
         state = self.state

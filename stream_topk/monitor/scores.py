@@ -63,11 +63,13 @@ def _add(
             if outcomes[case, ABOVE] < INVALID:
                 counts[row, PROBED] += 1
                 counts[row, PROBED_INVALID] += np.isnan(values[index, 0])
-            if row >= len(confidence) or not len(cuts) or not np.isfinite(values[index, 0]):
+            if row >= len(confidence) or not len(cuts) or np.isnan(values[index, 0]):
                 continue
             confidence[row, 0] += 1
             for signal in range(len(cuts)):
                 for place in range(len(QUANTILES)):
                     value, cut = values[index, signal], cuts[signal, place]
                     within = value >= cut if QUANTILES[place] < 0.5 else value <= cut
+                    # Of a case with no candidate or an infinite score, only the entropy counts.
+                    within |= signal > 0 and np.isinf(value)
                     confidence[row, 1 + signal * len(QUANTILES) + place] += within

@@ -10,6 +10,8 @@ from stream_topk.monitor.scores import TESTS
 from stream_topk.schema.alerting import stratum_phrase
 from stream_topk.schema.batch import Array
 
+STANDS_OUT = 0.3
+"""On a scale from a stratum's fair share of a fall, 0, to all of it, 1."""
 RECOVERED = {
     "accuracy": "Accuracy is back at its baseline.",
     "invalid": "Scores are valid again.",
@@ -17,6 +19,7 @@ RECOVERED = {
     "scores": "Confidence is back to normal.",
     "mix": "Its share of traffic is back to normal.",
 }
+VALID_ONLY = "Accuracy is at its baseline where scores are valid, but NaN scores still page."
 
 
 class Finding(msgspec.Struct):
@@ -126,7 +129,7 @@ def explain(
     best = -1.0
     for by in dict.fromkeys(dimensions[1:].tolist()):
         rows = 1 + np.flatnonzero(dimensions[1:] == by)
-        if not n0[rows].sum() or not n1[rows].sum():
+        if len(rows) < 2 or not n0[rows].sum() or not n1[rows].sum():
             continue
         w0, w1 = n0[rows] / n0[rows].sum(), n1[rows] / n1[rows].sum()
         mixes, withins = kitagawa(w0, a0[rows], w1, a1[rows])
@@ -141,11 +144,13 @@ def explain(
         mix, within = float(mix * scale), float((change - mix) * scale)
         finding.figures |= {"mix": mix, "within": within}
         grew, fell = (stratum_phrase(*names[rows[at]]) for at in ((w1 - w0).argmax(), worst))
-        cause = (
-            f"Traffic moved it: more of {grew}"
-            if mix < within
-            else f"The strata themselves moved it, {fell} most"
-        )
+        if mix < within:
+            cause = f"Traffic moved it: more of {grew}"
+        # Naming a stratum that only fell in step with the rest would send the reader astray.
+        elif (withins[worst] / withins.sum() - w1[worst]) > STANDS_OUT * (1 - w1[worst]):
+            cause = f"The strata themselves moved it, {fell} most"
+        else:
+            cause = "The strata themselves moved it, and no one of them stands out"
         finding.advice = (
-            f"{cause} ({100 * mix:+.1f} points from the mix of {by}, {100 * within:+.1f} within)."
+            f"{cause} ({100 * mix:+z.1f} points from the mix of {by}, {100 * within:+z.1f} within)."
         )

@@ -52,7 +52,11 @@ def test_a_baseline_or_a_config_file_applies(replay, drop, tmp_path):
     assert json.loads(replay(drop, "--json", "--config", str(tmp_path / "lenient.toml")).out) == []
 
 
-def test_a_quiet_replay_says_when_it_could_not_have_fired(replay):
-    printed = replay({"rank": [1] * 500 + [9] * 500})
+@pytest.mark.parametrize(
+    ("ranks", "reason"), [([1, 9] * 100, "50.0% of 200"), ([9] * 9000, "0.0% of 9,000")]
+)
+def test_a_quiet_replay_says_when_it_could_not_have_fired(replay, ranks, reason):
+    printed = replay({"rank": ranks})
+    assert reason in printed.err
     assert "Nothing would have fired" in printed.out
     assert "not watched" in printed.err

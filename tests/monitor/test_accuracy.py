@@ -105,6 +105,40 @@ def test_one_small_stratum_among_many_pages_alone(random):
     assert story(monitor) == [("firing", "accuracy", "7")]
 
 
+@pytest.mark.parametrize("clock", [True, False])
+def test_a_stratum_that_collapses_after_80_cases_pages(random, clock):
+    place = np.arange(20_000)
+    rare = place % 100 == 0
+    ranks = ranks_of(random, np.where(rare & (place >= 8000), 0.1, 0.9))
+    batch = {"ranks": ranks, "by": {"rare": rare.astype(int)}}
+    monitor = replayed(batch | {"time": START + place / 8} if clock else batch)
+    assert story(monitor) == [("firing", "accuracy", "1")]
+    assert monitor.alerts()[0].baseline > 0.75
+    assert set(monitor.watch_status().filter(k=1)["status"]) == {"watching"}
+
+
+@pytest.mark.parametrize(("clock", "healthy"), [(True, 5), (False, 2)])
+def test_a_collapse_while_learning_pages(random, clock, healthy):
+    ranks, times = timed(random, (healthy, 0.9), (5 if clock else 2, 0.6))
+    [page] = replayed({"ranks": ranks, "time": times if clock else None}).alerts()
+    assert page.baseline == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_brief_outage_while_learning_does_not_hide_a_later_drop(random):
+    ranks, times = timed(random, (30, 0.9), (2, 0.0), (30, 0.9), (35, 0.85))
+    [page] = replayed({"ranks": ranks, "time": times}, k=(1,)).alerts()
+    assert minute_of(page) > 62
+    assert page.baseline == pytest.approx(0.9, abs=0.007)
+
+
+def test_a_fall_in_every_stratum_blames_none(random):
+    ranks, times = timed(random, (30, 0.9), (5, 0.6))
+    by = {"shop": random.integers(0, 3, len(ranks))}
+    total = replayed({"ranks": ranks, "time": times, "by": by}).alerts()[0]
+    assert "no one of them stands out" in total.message
+    assert "-0.0" not in total.message
+
+
 @pytest.mark.parametrize("cause", ["mix", "within"])
 def test_the_total_says_whether_mix_or_strata_moved_it(random, cause):
     after = np.arange(80_000) >= 60_000

@@ -25,6 +25,20 @@ def test_a_change_of_confidence_warns_in_either_direction(random, lead):
     assert (moved["share"] > moved["baseline_share"] + 0.1).all()
 
 
+@pytest.mark.parametrize("score", [-np.inf, np.inf])
+def test_empty_or_infinite_output_warns(random, score):
+    monitor = replayed({"scores": logits(random, 6000)}, {"scores": np.full((1000, 10), score)})
+    assert story(monitor) == [("firing", "scores", "all")]
+
+
+def test_accuracy_is_not_called_recovered_while_nan_scores_page(random):
+    scores = logits(random, 50_000, 5.0)
+    scores[30_000::30] = np.nan
+    monitor = replayed({"scores": scores, "labels": np.zeros(len(scores), int)})
+    [resolved] = [alert for alert in monitor.alerts() if alert.state == "resolved"]
+    assert "NaN scores still page" in resolved.message
+
+
 def test_reduced_and_whole_matrices_give_the_same_alerts(random):
     whole, reduced = Monitor(), Monitor()
     for lead in [4.0] * 7 + [2.0] * 2:
