@@ -44,11 +44,10 @@ def status(*, url: Url = _HTTP, as_json: JsonFlag = False) -> None:
     if as_json or not rows:
         print_events(rows, as_json, "No cases yet.")
         return
-    import polars as pl
+    from stream_topk.views.live import watch_table
+    from stream_topk.views.terminal import print_table
 
-    from stream_topk.views.terminal import print_frame
-
-    print_frame(pl.DataFrame(rows, infer_schema_length=None), "What is watched")
+    print_table(watch_table(rows))
 
 
 @alerts.command(alias="ack")

@@ -109,13 +109,12 @@ def _note_blind_spots(monitor: "Monitor") -> None:
     total, strata = rows[0], [row["status"] for row in rows[1:]]
     if total["smallest_drop"] is None:
         whole = monitor.evaluator().snapshot().row(0, named=True)
-        reason = "no case has a label"
-        if whole["n"]:
-            reason = (
-                f"top-{whole['k']} is {whole['accuracy']:.1%} of {whole['n']:,} labelled cases,"
-                " too little to show a drop from. Give --baseline to hold it against a figure"
-            )
-        _note(f"Accuracy was not watched: {reason}.")
+        _note(
+            f"Accuracy was not watched closely: top-{whole['k']} is {whole['accuracy']:.1%} of"
+            f" {whole['n']:,} labelled cases, too few or too low to learn from. Try --baseline."
+            if whole["n"]
+            else "Accuracy was not watched: no case has a label."
+        )
         return
     _note(
         f"Overall top-{total['k']} was held against {total['baseline']:.1%}; a lasting"

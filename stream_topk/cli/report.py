@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from stream_topk.schema.alerting import ALERTS_FILE, FIRING, PAGE
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.settings import ALL
 
@@ -49,11 +50,23 @@ def report(
         evaluator = evaluators[name]
         _one_of(window, [ALL, *evaluator.settings.windows], "--window")
         against = runs.load_baseline(baseline, name) or runs.saved_baseline(folder, name)
-        chapters.append(chapter(name, evaluator, against, runs.read_history(folder), window))
+        history, firing = runs.read_history(folder), _open_pages(folder / ALERTS_FILE, name)
+        chapters.append(chapter(name, evaluator, against, history, window, firing))
     document = (as_markdown if suffix in MARKDOWN else as_html)(folder.resolve().name, chapters)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_bytes(document.encode(), out)
     print(f"Wrote {out}", file=sys.stderr)
+
+
+def _open_pages(events: Path, stream: str) -> list[str]:
+    """Their messages, the total's first."""
+    import polars as pl
+
+    if not events.is_file():
+        return []
+    latest = pl.read_parquet(events, glob=False).unique("id", keep="last", maintain_order=True)
+    pages = latest.filter(stream=stream, state=FIRING, severity=PAGE)
+    return pages.sort(pl.col("by") != ALL, maintain_order=True)["message"].to_list()
 
 
 def _one_of(given: str, known: list[str], flag: str) -> str:

@@ -16,7 +16,7 @@ import polars as pl
 import zmq
 
 from stream_topk.monitor.journal import MAX_OUTBOX, receiver_of
-from stream_topk.schema.alerting import FIRING, PAGE, Alert, Notification
+from stream_topk.schema.alerting import ALERTS_FILE, FIRING, PAGE, Alert, Notification
 from stream_topk.schema.errors import InputError, import_extra
 from stream_topk.store.sink import write_frame
 from stream_topk.views.export import json_rows
@@ -91,7 +91,7 @@ async def _announce(engine: "Engine", publisher: Any) -> None:
                 await publisher.send_multipart([b"alerts", msgspec.json.encode(new)])
         try:
             frame = await asyncio.to_thread(alerts_frame, events)
-            await asyncio.to_thread(write_frame, frame, engine.config.data / "alerts.parquet")
+            await asyncio.to_thread(write_frame, frame, engine.config.data / ALERTS_FILE)
             written = revision
         except OSError as error:
             log.error("cannot write alerts.parquet: %s", error.strerror)

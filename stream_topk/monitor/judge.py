@@ -33,6 +33,8 @@ class Detectors(msgspec.Struct):
     new_strata: dict[int, float] = {}
     """The stream's age at which each firing `new_stratum` alert fired."""
     minutes: float = 0.0
+    settled: bool = True
+    """Whether the latest labels were past the first cases of a stream bucketed by count."""
 
     @classmethod
     def empty(cls, k: tuple[int, ...]) -> "Detectors":
@@ -88,7 +90,7 @@ class Judge:
             # Those cases have paged already, and must not be learned as the model's accuracy.
             rows = slice(None) if invalid[0] else np.flatnonzero(invalid)
             n[rows] -= bucket.counts[rows, buckets.INVALID]
-        state.lately = grown(state.lately, len(n))
+        state.lately, state.settled = grown(state.lately, len(n)), self._settled(bucket)
         state.lately[: len(n), 0] += n
         state.lately[: len(n), 1:] += hits
         self._advance("accuracy", bucket, n, hits, baseline, coverage)
@@ -196,9 +198,10 @@ class Judge:
         cells = state.cells[rate]
         firing, known = set(np.flatnonzero(cells["firing"].any(1)).tolist()), reporter.rows(rate)
         for row in sorted(firing - known):
-            # The smallest k that fired is the one that people quote; other rates go by evidence.
-            strength = cells["firing"][row] if rate == "accuracy" else cells["worth"][row].sum(1)
-            column = int(strength.argmax())
+            column = int(cells["worth"][row].sum(1).argmax())
+            if rate == "accuracy":
+                # People quote the smallest k, which is often not the first to fire.
+                column = next(at for at, cell in enumerate(cells[row]) if wording.has_fallen(cell))
             evidence = wording.Evidence.of(cells[row, column], reporter.confidence)
             if rate == "accuracy":
                 finding = wording.accuracy(evidence, state.k[column])

@@ -106,7 +106,8 @@ class Monitor:
     ) -> list[Alert]:
         """Take what comes next as normal, for a (by, stratum) or the whole stream."""
         if stream not in self._watches:
-            raise InputError(f"no stream is named {stream!r}", "stream")
+            known = ", ".join(map(repr, self._watches)) or "none yet"
+            raise InputError(f"no stream is named {stream!r}; there are: {known}", "stream")
         names, before = self._names(stream), self.journal.desk.events
         if stratum is not None and stratum not in names:
             raise InputError(f"{stream!r} has no stratum {'='.join(stratum)!r}", "stratum")

@@ -33,7 +33,9 @@ class Reporter:
     def fire(self, watched: str, kind: str, row: int, bucket: Bucket, finding: Finding) -> None:
         by, stratum = self.names()[row]
         started, case = self._iso(finding.started), finding.figures.get("started_case")
-        start = f"around {started}" if started else "" if case is None else f"near case {case:,}"
+        start = "" if case is None else f"near case {case:,}"
+        if started:
+            start = f"around {datetime.fromisoformat(started):%Y-%m-%d %H:%M} UTC"
         sentences = [finding.text, start and f"It began {start}.", finding.advice]
         alert = Alert(
             id="",

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from stream_topk.monitor.buckets import grown
-from stream_topk.monitor.detector import FAIR_CASES, FALLS, ODDS
+from stream_topk.monitor.detector import FAIR_BUCKETS, FAIR_CASES, FALLS, ODDS
 from stream_topk.monitor.judge import DAY
 from stream_topk.monitor.scores import TESTS
 from stream_topk.monitor.watch import Watch
@@ -58,14 +58,15 @@ def _status(watch: Watch) -> pl.DataFrame:
     cells = grown(state.cells["accuracy"], len(names))[: len(names)]
     daily = cells["seen"] * min(1.0, DAY / max(state.minutes, 1.0))
     drop = _smallest_drop(cells, daily)
-    sharp = cells["firing"] | (cells["bound"] > 0) & (drop < np.minimum(TOO_THIN, cells["rate"]))
-    fair = cells["configured"] | (cells["learned_n"] >= FAIR_CASES)
-    watching = sharp | (cells["bound"] > 0) & fair
+    grown_up = cells["configured"] | state.settled & (cells["buckets"] > FAIR_BUCKETS)
+    usable = grown_up & (cells["bound"] > 0)
+    sharp = cells["firing"] | usable & (drop < np.minimum(TOO_THIN, cells["rate"]))
+    watching = sharp | usable & (cells["configured"] | (cells["learned_n"] >= FAIR_CASES))
     # One that is not watching yet is thin if, at its present pace, it will not be in a day.
     debut = grown(state.debuts, len(names))[: len(names), :1]
     age = state.minutes * (1 - debut / watch.state.seen)
     starved = watching[0].any() & (cells["seen"] * DAY < FAIR_CASES * age)
-    hopeless = (cells["learned_n"] > 3 * FAIR_CASES) & (cells["buckets"] > 20)
+    hopeless = grown_up & (cells["learned_n"] > 3 * FAIR_CASES) & (cells["buckets"] > 20)
     status = np.where(sharp, 0, np.where(watching | starved | hopeless, 1, 2))
     row = np.repeat(np.arange(len(names)), len(state.k))
     by, stratum = zip(*names, strict=True)

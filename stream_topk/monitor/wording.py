@@ -70,6 +70,11 @@ class Evidence(NamedTuple):
         return f"{self.current:.1%} ({self.low:.1%} to {self.high:.1%}) of {self.n:,} {unit}"
 
 
+def has_fallen(cell: Any) -> bool:
+    """Whether a cell has fired, or is well on its way."""
+    return bool(cell["firing"] or cell["run"][cell["worth"].argmax()] > cell["needed"] / 4)
+
+
 def accuracy(seen: Evidence, k: int) -> Finding:
     drop = seen.baseline - seen.current
     relative = drop / seen.baseline

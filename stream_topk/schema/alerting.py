@@ -9,6 +9,7 @@ import msgspec
 from stream_topk.schema.errors import InputError
 from stream_topk.schema.settings import seconds
 
+ALERTS_FILE = "alerts.parquet"
 PAGE, WARN = "page", "warn"
 FIRING, RESOLVED = "firing", "resolved"
 SEVERITY = {

@@ -86,9 +86,11 @@ class Screen:
         status = self.status
         model = "" if status.model in ("", DEFAULT_STREAM) else f"{status.model}: "
         head = [banner(status.level, model + status.headline), Text(inert(status.detail), "dim")]
-        for name, level in status.models.items():
-            if name != status.model and level in ("page", "warn"):
-                head.append(banner(level, f"also {name}"))
+        for level in ("page", "warn"):
+            if others := [
+                n for n, its in status.models.items() if its == level and n != status.model
+            ]:
+                head.append(banner(level, f"also {', '.join(others)}"))
         for alert in status.firing[: self.alerts]:
             tag = (inert(alert.severity).upper(), f"bold {LEVEL_STYLES.get(alert.severity, '')}")
             since = (onset(alert, status.time).partition(",")[0], "dim")
@@ -122,6 +124,25 @@ def _table(status: Status, rows: list[dict[str, Any]], options: ConsoleOptions) 
     if status.strata >= len(rows):
         notes.append(f"The worst {len(rows) - 1} of {plural(status.strata, 'stratum', 'strata')}.")
     return Table(inert(title), [], [columns], [" ".join(notes)] if notes else [])
+
+
+def watch_table(rows: list[dict[str, Any]]) -> Table:
+    """The rows of /api/v1/alerts/status."""
+    sources = [
+        "" if row["baseline"] is None else "configured" if row["configured"] else "learned"
+        for row in rows
+    ]
+    columns = [
+        Column("Stratum", [stratum_name(row["by"], row["stratum"]) for row in rows], numeric=False),
+        Column("k", [str(row["k"]) for row in rows]),
+        Column("Baseline, %", [percent(row["baseline"], 1) for row in rows]),
+        Column("", sources, numeric=False),
+        Column("Detector", [inert(watch_words(row)) for row in rows], numeric=False),
+        Column("", ["PAGE" * row["firing"] for row in rows], numeric=False),
+    ]
+    if any(row["stream"] != DEFAULT_STREAM for row in rows):
+        columns.insert(0, Column("Model", [inert(row["stream"]) for row in rows], numeric=False))
+    return Table("What is watched", [], [columns])
 
 
 def _name(row: Mapping[str, Any], longest: int) -> str:

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -53,7 +53,9 @@ def chapter(
     baseline: Any = None,
     history: pl.LazyFrame | None = None,
     window: str = ALL,
+    firing: Sequence[str] = (),
 ) -> Chapter:
+    """`firing` holds the messages of the model's open pages."""
     settings = evaluator.settings
     snapshot = evaluator.snapshot(baseline).filter(window=window)
     worst = worst_first(snapshot.filter(k=settings.k[0]))
@@ -90,6 +92,9 @@ def chapter(
 
     title = "" if stream == DEFAULT_STREAM else inert(stream)
     findings = list(_findings(totals[0], worst, baseline))
+    if firing:
+        # Totals since the start hide a model that broke lately.
+        findings.insert(0, f"{plural(len(firing), 'page')} firing. {inert(firing[0])}")
     return Chapter(title, findings, totals, sections, counting_rules(settings))
 
 
@@ -162,6 +167,11 @@ def _findings(total: dict[str, Any], worst: pl.DataFrame, baseline: Any) -> Iter
         return
     period = "" if total["window"] == ALL else f" {window_name(total['window'])}"
     yield f"Top-{total['k']} accuracy is {_reading(total)}{period}."
+    if total["invalid"]:
+        share = percent(total["invalid"] / total["n"])
+        yield f"Scores hold NaN in {plural(total['invalid'], 'case')} ({share}%), all misses."
+    if unlabelled := total["unlabelled"] + total["pending"] + total["expired"]:
+        yield f"Left out for want of a label: {plural(unlabelled, 'case')}."
     for row in worst.filter(pl.col("n") > 0).head(1).iter_rows(named=True):
         drop = ""
         if (row.get("drop") or 0) > 0:

@@ -85,13 +85,13 @@ class Scene:
     ) -> dict[str, status.Verdict]:
         verdicts = {}
         watched = watch.filter(k=self.config.k[0]).partition_by("stream", as_dict=True)
-        totals = overall(snapshot)
+        rows = snapshot.filter(k=self.config.k[0])
         # A model whose every batch is refused has alerts and no counts.
         for stream in sorted({*monitor.evaluators, *(alert.stream for alert in firing)}):
             cases, labels = (seen and self.now - seen for seen in monitor.last_seen(stream))
             alerts = [alert for alert in firing if alert.stream == stream]
             strata = watched.get((stream,), watch.clear())
-            evidence = status.Evidence(totals.filter(stream=stream), alerts, strata, cases, labels)
+            evidence = status.Evidence(rows.filter(stream=stream), alerts, strata, cases, labels)
             verdicts[stream] = status.judge(evidence, self.config.alerts)
         return verdicts
 

@@ -1,6 +1,5 @@
 """Whether a model is fine, in plain words. "Fine" is said only when every other reason is out."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from stream_topk.views.text import count, inert, percent, plural, span, stratum_
 UNKNOWN, FINE = "unknown", "fine"
 LEVELS = (PAGE, WARN, UNKNOWN, FINE)
 """Worst first."""
+Row = dict[str, Any]
 
 _HEADLINES = {
     "accuracy": "Accuracy has dropped {where}",
@@ -36,8 +36,8 @@ class Verdict(NamedTuple):
 class Evidence:
     """All that is known of one model."""
 
-    totals: pl.DataFrame
-    """Its snapshot; the overall rows are enough."""
+    snapshot: pl.DataFrame
+    """The smallest k is enough."""
     firing: list[Alert]
     watch: pl.DataFrame
     """`by`, `stratum`, `status` and `baseline`, one row for each stratum."""
@@ -63,10 +63,21 @@ def tempered(verdict: Verdict, problem: str | None, warnings: list[str]) -> Verd
 
 
 def judge(evidence: Evidence, alerting: Alerting) -> Verdict:
-    """The first of these that applies: an alert, a lack of evidence, a bad figure, fine."""
-    if evidence.firing:
-        return _alarm(evidence.firing)
-    rows = overall(evidence.totals).filter(pl.col("k") == pl.col("k").min()).to_dicts()
+    """The first of these that applies: a page, a bad figure, a warning, no evidence, fine."""
+    rows = overall(evidence.snapshot).filter(pl.col("k") == pl.col("k").min()).to_dicts()
+    figures = _by_figures(rows, evidence, alerting)
+    if not evidence.firing:
+        return figures
+    alarm = _alarm(evidence.firing)
+    if alarm.level == figures.level == WARN:
+        return figures._replace(detail=f"{figures.detail} {alarm.detail}")
+    # An alert's figures are those of when it fired, and things may be worse by now.
+    now = [_reading(_recent(rows))] if any(row["n"] for row in rows) else []
+    doubt = [f"{figures.headline}."] * (figures.level == UNKNOWN)
+    return alarm._replace(detail=" ".join([alarm.detail, *now, *doubt]))
+
+
+def _by_figures(rows: list[Row], evidence: Evidence, alerting: Alerting) -> Verdict:
     lifetime = next((row for row in rows if row["window"] == ALL), None)
     cases = lifetime and sum(lifetime[name] for name in ("n", "unlabelled", "pending", "expired"))
     if not lifetime or not cases:
@@ -82,33 +93,52 @@ def judge(evidence: Evidence, alerting: Alerting) -> Verdict:
         detail = "Cases are arriving, but their accuracy is unknown."
         return Verdict(UNKNOWN, f"No labels for {span(quiet)}", detail)
 
-    # The narrowest window with enough cases is the one with the fewest.
-    enough = [row for row in rows if not row["low_sample"]]
-    recent = min(enough, key=lambda row: row["n"], default=lifetime)
-    reading = (
-        f"Top-{recent['k']} accuracy is {percent(recent['accuracy'], 1)}% on "
-        f"{plural(recent['n'], 'case')} {window_name(recent['window'])}."
-    )
+    recent = _recent(rows)
+    reading = _reading(recent)
     if recent["low_sample"]:
         return Verdict(UNKNOWN, "Too few labelled cases to judge", reading)
     chance = recent["chance"] or 0
     if chance < 1 and recent["accuracy"] <= chance + (recent["high"] - recent["low"]) / 2:
         return Verdict(WARN, "Accuracy is not clearly above chance", reading)
-    total: Mapping[str, Any] = next(
-        overall(evidence.watch).iter_rows(named=True), {"status": "learning"}
-    )
+    total: Row = next(overall(evidence.watch).iter_rows(named=True), {"status": "learning"})
     baseline = recent.get("baseline") or total.get("baseline") or 0
     if baseline - recent["high"] > alerting.tolerance:
         detail = f"{reading} The baseline is {percent(baseline, 1)}%. No page is firing."
         return Verdict(WARN, "Accuracy is below its baseline", detail)
+    reading += _weakest(evidence.snapshot, recent["k"])
     return _watching(total["status"], evidence.watch, alerting, reading)
+
+
+def _recent(totals: list[Row]) -> Row:
+    """The narrowest window with enough cases, which is the one with the fewest."""
+    enough = [row for row in totals if not row["low_sample"]]
+    whole = max(totals, key=lambda row: row["n"])
+    return min(enough, key=lambda row: row["n"], default=whole)
+
+
+def _reading(row: Row) -> str:
+    return (
+        f"Top-{row['k']} accuracy is {percent(row['accuracy'], 1)}% on "
+        f"{plural(row['n'], 'case')} {window_name(row['window'])}."
+    )
+
+
+def _weakest(snapshot: pl.DataFrame, k: int) -> str:
+    """A stratum that was bad from its first case is at its learned baseline, and never pages."""
+    lifetime = snapshot.filter(window=ALL, k=k, low_sample=False)
+    weak = lifetime.filter(pl.col("high") < overall(lifetime)["accuracy"][0] / 2)
+    if weak.is_empty():
+        return ""
+    row = weak.sort("high").row(0, named=True)
+    name = stratum_name(row["by"], row["stratum"])
+    return f" In {name} it is only {percent(row['accuracy'], 1)}% since the start."
 
 
 def window_name(window: str) -> str:
     return "since the start" if window == ALL else f"in the last {window}"
 
 
-def watch_words(row: Mapping[str, Any]) -> str:
+def watch_words(row: Row) -> str:
     """What the detector can see in a stratum."""
     if row["status"] == "watching" and row["smallest_drop"] is not None:
         return f"watching for a {percent(row['smallest_drop'], 1)}-point drop"
@@ -126,7 +156,12 @@ def gist(alert: Alert) -> str:
         return f"top-{alert.k} accuracy fell to {now}%, from {before}%"
     if alert.kind == "mix":
         return f"{now}% of traffic, from {before}%"
-    return "confidence has shifted" if alert.kind == "scores" else inert(alert.message)
+    return {
+        "scores": "confidence has shifted",
+        "new_stratum": f"new, with {now}% of traffic",
+        "invalid": f"{now}% of {'batches refused' if alert.signal == 'refused' else 'cases NaN'}",
+        "silence": f"no {alert.signal}",
+    }[alert.kind]
 
 
 def onset(alert: Alert, now: float) -> str:
@@ -157,7 +192,7 @@ def _watching(total: str, watch: pl.DataFrame, alerting: Alerting, reading: str)
     if "accuracy" not in alerting.kinds:
         return Verdict(UNKNOWN, "Accuracy alerts are turned off", reading)
     if total == "learning":
-        detail = f"{reading} A drop cannot page until the baseline is learned."
+        detail = f"{reading} Only a collapse could page until the baseline is learned."
         return Verdict(UNKNOWN, "Still learning what is normal", detail)
     if total != "watching":
         return Verdict(UNKNOWN, "Too few labelled cases to see a drop", reading)

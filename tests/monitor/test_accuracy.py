@@ -131,6 +131,15 @@ def test_a_brief_outage_while_learning_does_not_hide_a_later_drop(random):
     assert page.baseline == pytest.approx(0.9, abs=0.007)
 
 
+def test_a_page_quotes_top_1_though_top_5_fired_first(random):
+    ranks, times = timed(random, (30, 0.85), (4, 0.76))
+    ranks = np.where(ranks > 1, np.where(np.arange(len(ranks)) < 30_000, 2, ranks), 1)
+    monitor = replayed({"ranks": ranks, "time": times})
+    assert monitor.watch_status()["firing"].to_list() == [False, True, True]
+    [page] = monitor.alerts()
+    assert (page.k, page.drop) == (1, pytest.approx(0.09, abs=0.02))
+
+
 def test_a_fall_in_every_stratum_blames_none(random):
     ranks, times = timed(random, (30, 0.9), (5, 0.6))
     by = {"shop": random.integers(0, 3, len(ranks))}

@@ -94,7 +94,7 @@ def test_an_added_k_keeps_the_incident_and_the_other_baselines(random):
     monitor = Monitor()
     end = live(monitor, random, (30, 0.9), (6, 0.6))
     monitor = restarted(monitor, {}, Config(k=(1, 2, 3, 5)))
-    live(monitor, random, (1, 0.6), first=end)
+    live(monitor, random, (2, 0.6), first=end)
     assert len(monitor.firing()) == len(monitor.alerts()) == 1
     assert monitor.watch_status()["status"].to_list() == ["watching", "learning"] + ["watching"] * 2
 

@@ -1,12 +1,14 @@
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from stream_topk import Evaluator, InputError
+from stream_topk import Evaluator, InputError, Monitor
 from stream_topk.cli.report import report
+from stream_topk.daemon.notify import alerts_frame
 from stream_topk.store.runs import write_run
 from stream_topk.views import markdown
 from stream_topk.views.tables import Column, Table
@@ -40,6 +42,20 @@ class Tables(HTMLParser):
     def handle_data(self, data):
         if self.in_cell:
             self.rows[-1][-1] += data
+
+
+def test_a_report_leads_with_the_open_pages_and_names_nan_scores(tmp_path):
+    monitor = Monitor()
+    for score in [1.0, np.nan, 1.0, 1.0, np.nan]:
+        scores = np.tile([score, 0.0], (10_000, 1))
+        monitor.update(scores, np.zeros(len(scores), int), now=0.0)
+    assert [alert.state for alert in monitor.alerts()] == ["firing", "resolved", "firing"]
+    write_run(tmp_path, monitor.evaluator())
+    alerts_frame(monitor.alerts()).write_parquet(tmp_path / "alerts.parquet")
+    report(tmp_path, out=tmp_path / "report.md")
+    text = (tmp_path / "report.md").read_text()
+    assert text.index("1 page firing. Overall: Scores hold NaN") < text.index("Top-1 accuracy")
+    assert "20,000 cases (40.00%)" in GITHUB.render(text)
 
 
 def written(tmp_path, evaluator, saved=None, name="report.md", **flags):

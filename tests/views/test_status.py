@@ -3,7 +3,7 @@ import pytest
 
 from stream_topk import Evaluator
 from stream_topk.schema.alerting import SEVERITY, Alert, Alerting
-from stream_topk.views.status import Evidence, judge, tempered
+from stream_topk.views.status import Evidence, gist, judge, tempered
 from tests.views.samples import newcombe_example
 
 
@@ -65,8 +65,28 @@ def test_a_page_outranks_warnings_and_says_where():
     assert verdict(firing=firing) == (
         "page",
         "Accuracy has dropped overall and in size >19",
-        "2 pages and 1 warning firing.",
+        "2 pages and 1 warning firing. Top-1 accuracy is 88.3% on 1,200 cases since the start.",
     )
+
+
+def test_a_warning_hides_neither_a_bad_figure_nor_a_lack_of_labels():
+    firing = [alert("new_stratum", "size", ">19")]
+    assert verdict(firing=firing, learned=0.99).headline == "Accuracy is below its baseline"
+    assert "No labels for 3 days" in verdict(firing=firing, since_labels=3 * 86400).detail
+
+
+def test_a_stratum_that_was_always_bad_is_named():
+    evaluator = Evaluator()
+    evaluator.update(ranks=[1] * 910 + [9] * 90, by={"size": ["a"] * 900 + ["b"] * 100})
+    assert "In size = b it is only 10.0%" in verdict(evaluator).detail
+    assert "only" not in verdict().detail
+
+
+@pytest.mark.parametrize("kind", SEVERITY)
+def test_a_gist_does_not_repeat_the_message(kind):
+    event = alert(kind)
+    event.message = "Overall: it broke."
+    assert "Overall" not in gist(event)
 
 
 def test_a_daemon_in_trouble_never_says_fine_and_never_hides_a_page():
