@@ -24,6 +24,7 @@ from stream_topk.schema.settings import DEFAULT_STREAM
 if TYPE_CHECKING:
     from stream_topk.files.chunk import Chunk
     from stream_topk.monitor.monitor import Monitor
+    from stream_topk.schema.batch import Array
 
 FEWEST_MINUTES = 15
 """Data with fewer distinct minutes is too short to judge by the clock."""
@@ -56,6 +57,7 @@ def replay(
     from stream_topk.cli.progress import progress_bar
     from stream_topk.files.source import read_files
     from stream_topk.monitor.monitor import Monitor
+    from stream_topk.monitor.reporter import iso_time
     from stream_topk.schema.reading import read_batch, read_labels
     from stream_topk.store.runs import load_baseline
 
@@ -65,39 +67,44 @@ def replay(
     monitor = Monitor(settings, baseline_for=lambda _: reference, replay=True)
     now = time.time()
     with progress_bar("Replaying") as progress:
-        chunks, too_short = _look_ahead(read_files(files, layout, progress))
+        chunks, short_times = _look_ahead(read_files(files, layout, progress))
         for chunk in chunks:
             with chunk.located():
                 if chunk.late:
                     monitor.label(DEFAULT_STREAM, read_labels(**chunk.keywords), now)
                 else:
                     keywords = dict(chunk.keywords)
-                    if untimed or too_short:
+                    if untimed or short_times is not None:
                         keywords["time"] = None
                     monitor.count(DEFAULT_STREAM, read_batch(**keywords), now)
         monitor.finish(now)
-    print_events(msgspec.to_builtins(monitor.alerts()), as_json, "Nothing would have fired.")
-    if too_short and not untimed:
+    events = msgspec.to_builtins(monitor.alerts())
+    if short_times is not None and not untimed:
+        for event in events:
+            event["time"] = iso_time(int(short_times[: event["case"]].max()))
+            event["started"] = iso_time(int(short_times[: event["started_case"] + 1][-1]))
         _note(f"The times cover under {FEWEST_MINUTES} minutes, so cases were judged by order.")
+    print_events(events, as_json, "Nothing would have fired.")
     _note_blind_spots(monitor)
 
 
-def _look_ahead(chunks: Iterator["Chunk"]) -> tuple[Iterator["Chunk"], bool]:
-    """The chunks, and whether they are timed but too short."""
+def _look_ahead(chunks: Iterator["Chunk"]) -> tuple[Iterator["Chunk"], "Array | None"]:
+    """The chunks, and their cases' times if those are too short to judge by."""
     import numpy as np
 
     from stream_topk.monitor.buckets import MINUTE
     from stream_topk.schema.times import read_time
 
-    seen, minutes = [], set[int]()
+    seen, times, minutes = [], [], set[int]()
     for chunk in chunks:
         seen.append(chunk)
-        if (times := chunk.keywords.get("time")) is not None:
+        if (column := chunk.keywords.get("time")) is not None:
             with chunk.located():
-                minutes.update(np.unique(read_time(times) // MINUTE).tolist())
+                times.append(np.atleast_1d(read_time(column)))
+            minutes.update(np.unique(times[-1] // MINUTE).tolist())
         if not 0 < len(minutes) < FEWEST_MINUTES or len(seen) > LOOK_AHEAD_CHUNKS:
-            return chain(seen, chunks), False
-    return iter(seen), bool(minutes)
+            return chain(seen, chunks), None
+    return iter(seen), np.concatenate(times) if times else None
 
 
 def _note_blind_spots(monitor: "Monitor") -> None:

@@ -62,7 +62,9 @@ class Reporter:
         return f"{stratum_phrase(*self.names()[row]) if row else 'Overall'}: {text}"
 
     def _iso(self, time: int | None) -> str | None:
-        if time is None or not self.timed:
-            return None
-        moment = _EPOCH + timedelta(seconds=time // 1_000_000)
-        return moment.isoformat().replace("+00:00", "Z")
+        return None if time is None or not self.timed else iso_time(time)
+
+
+def iso_time(microseconds: int) -> str:
+    moment = _EPOCH + timedelta(seconds=microseconds // 1_000_000)
+    return moment.isoformat().replace("+00:00", "Z")

@@ -41,7 +41,7 @@ def test_untimed_data_is_judged_by_its_order(replay, drop, why):
     if why == "one moment":
         columns["time"] = np.full(len(drop["rank"]), START)
     [row] = json.loads(replay(columns, "--json", *["--untimed"] * (why == "flag")).out)
-    assert row["time"] is None
+    assert row["time"] == ("2023-11-14T22:14:00Z" if why == "one moment" else None)
     assert 12_000 < row["case"] < 13_000
 
 
