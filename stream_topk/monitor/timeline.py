@@ -16,7 +16,7 @@ from stream_topk.monitor.buckets import MINUTE, SECOND, Bucket
 CASES_PER_MINUTE = 1000
 """What a minute is worth where cases are bucketed by count."""
 SMALLEST, LARGEST = 100, 250
-FLOOD = 300_000
+FLOOD, FEW_STRATA = 300_000, 200
 GRACE = 3.0
 """Seconds that a minute waits for its last cases."""
 PATIENCE = 60.0
@@ -75,7 +75,8 @@ class OpenBuckets:
                 return None
             # Buckets grow with the burst, so that judging it costs the logarithm of its size.
             burst = max(self.line.pace.get(minute, 0), self.line.pace.get(minute - 1, 0))
-            parts = 50 if burst * (1 + strata / 1000) < FLOOD else 8
+            in_flood = 25 if strata <= FEW_STRATA else 8
+            parts = 50 if burst * (1 + strata / 1000) < FLOOD else in_flood
             size = max(size, 4 * self._usual_pace(minute), burst // parts)
         bucket = self.by_minute.get(minute)
         return max(1, size - (bucket.cases if bucket else 0))

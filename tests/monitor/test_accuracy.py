@@ -69,6 +69,12 @@ def test_an_untimed_burst_pages_a_live_monitor(random):
     assert 6000 < page.case < 7000
 
 
+def test_the_last_quarter_of_a_flood_pages(random):
+    ranks = ranks_of(random, np.r_[np.full(900_000, 0.75), np.full(300_000, 0.6)])
+    [page] = Monitor().update(ranks=ranks, now=START)
+    assert page.case > 900_000
+
+
 def test_a_live_trickle_is_judged_by_the_clock(random):
     monitor = Monitor()
     end = live(monitor, random, (30, 0.9), (1, 0.5), (20, 0.9))
