@@ -81,7 +81,11 @@ def _status(watch: Watch) -> pl.DataFrame:
         "smallest_drop": np.where(watching & (drop < cells["rate"]), drop, np.nan).ravel(),
         "firing": cells["firing"].flatten(),
     }
-    return pl.DataFrame(columns, _STATUS).fill_nan(None)
+    # Bins and `(missing)` have rows from the start, whether or not a case ever lands in them.
+    occurs = (debut[:, 0] > 0) | cells["seen"].any(1) | (np.arange(len(names)) == 0)
+    for bucket in watch.open.by_minute.values():
+        occurs[: len(bucket.counts)] |= bucket.counts.any(1)
+    return pl.DataFrame(columns, _STATUS).filter(occurs[row]).fill_nan(None)
 
 
 def _smallest_drop(cells: Array, cases: Array) -> Array:

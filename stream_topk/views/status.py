@@ -72,7 +72,7 @@ def judge(evidence: Evidence, alerting: Alerting) -> Verdict:
     if alarm.level == figures.level == WARN:
         return figures._replace(detail=f"{figures.detail} {alarm.detail}")
     # An alert's figures are those of when it fired, and things may be worse by now.
-    now = [_reading(_recent(rows))] if any(row["n"] for row in rows) else []
+    now = [_reading(_recent(rows), evidence.snapshot)] if any(row["n"] for row in rows) else []
     doubt = [f"{figures.headline}."] * (figures.level == UNKNOWN)
     return alarm._replace(detail=" ".join([alarm.detail, *now, *doubt]))
 
@@ -94,7 +94,7 @@ def _by_figures(rows: list[Row], evidence: Evidence, alerting: Alerting) -> Verd
         return Verdict(UNKNOWN, f"No labels for {span(quiet)}", detail)
 
     recent = _recent(rows)
-    reading = _reading(recent)
+    reading = _reading(recent, evidence.snapshot)
     if recent["low_sample"]:
         return Verdict(UNKNOWN, "Too few labelled cases to judge", reading)
     chance = recent["chance"] or 0
@@ -105,7 +105,6 @@ def _by_figures(rows: list[Row], evidence: Evidence, alerting: Alerting) -> Verd
     if baseline - recent["high"] > alerting.tolerance:
         detail = f"{reading} The baseline is {percent(baseline, 1)}%. No page is firing."
         return Verdict(WARN, "Accuracy is below its baseline", detail)
-    reading += _weakest(evidence.snapshot, recent["k"])
     return _watching(total["status"], evidence.watch, alerting, reading)
 
 
@@ -116,17 +115,17 @@ def _recent(totals: list[Row]) -> Row:
     return min(enough, key=lambda row: row["n"], default=whole)
 
 
-def _reading(row: Row) -> str:
+def _reading(row: Row, snapshot: pl.DataFrame) -> str:
     return (
         f"Top-{row['k']} accuracy is {percent(row['accuracy'], 1)}% on "
-        f"{plural(row['n'], 'case')} {window_name(row['window'])}."
+        f"{plural(row['n'], 'case')} {window_name(row['window'])}.{_weakest(snapshot, row['k'])}"
     )
 
 
 def _weakest(snapshot: pl.DataFrame, k: int) -> str:
     """A stratum that was bad from its first case is at its learned baseline, and never pages."""
     lifetime = snapshot.filter(window=ALL, k=k, low_sample=False)
-    weak = lifetime.filter(pl.col("high") < overall(lifetime)["accuracy"][0] / 2)
+    weak = lifetime.filter(pl.col("high") < pl.col("accuracy").filter(by=ALL).first() / 2)
     if weak.is_empty():
         return ""
     row = weak.sort("high").row(0, named=True)

@@ -219,6 +219,12 @@ def test_an_old_healthy_backlog_does_not_resolve_a_live_incident(random):
     assert story(monitor) == [PAGE]
 
 
+def test_a_stratum_without_cases_has_no_status():
+    monitor = Monitor(Config(k=(1,), bins={"atoms": [19, 25]}))
+    monitor.update(ranks=[1, 1], by={"atoms": [3, 30]}, now=START)
+    assert monitor.watch_status()["stratum"].to_list() == ["all", "<=19", ">25"]
+
+
 def test_each_stratum_shows_its_status_and_the_smallest_drop_it_sees(random):
     monitor = Monitor(Config(k=(1,)), replay=True)
     ranks, times = timed(random, (2000, 0.9), per_minute=50)
