@@ -1,4 +1,4 @@
-"""The costs behind docs/scaling.md: a daemon's CPU per case, adding up shards, and merging."""
+"""The costs behind docs/scaling.md: a daemon's CPU per case, and adding up shards."""
 
 import sys
 import tempfile
@@ -111,28 +111,12 @@ def summing_costs(folder, random):
         row(shards, f"{strata:,}", duration(min(rounds)))
 
 
-def merge_costs(random):
-    table(
-        "Merging partial results", "partial results", "strata", "time", "for each stratum of each"
-    )
-    for strata in (100, 1000, 10_000):
-        some = [filled(random, strata, {}) for _ in range(10)]
-        Evaluator().merge(*some)
-        for count in (10, 100, 1000):
-            start = time.perf_counter()
-            total = Evaluator().merge(*some * (count // 10))
-            seconds = time.perf_counter() - start
-            assert total.snapshot()["n"][0] == count * strata
-            row(f"{count:,}", f"{strata:,}", duration(seconds), duration(seconds / count / strata))
-
-
 def main(seed):
     random = np.random.default_rng(seed)
     with tempfile.TemporaryDirectory() as name:
         daemon_costs(Path(name) / "daemon", random)
         waiting_costs(Path(name) / "waiting", random)
         summing_costs(Path(name) / "summing", random)
-    merge_costs(random)
 
 
 if __name__ == "__main__":
