@@ -1,8 +1,6 @@
 """A batch to its outcomes: picks the kernel, and feeds it memory that it can read."""
 
-import os
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ import numpy as np
 from stream_topk.metrics.hashing import pad_repeats, table_for
 from stream_topk.metrics.keys import UNPARSABLE_CANDIDATE, comparable
 from stream_topk.metrics.rank_kernels import rank_lists, rank_matrix
+from stream_topk.metrics.threads import THREAD_BYTES, in_threads
 from stream_topk.schema.batch import BFLOAT16, OUTCOME_FIELDS, UNLABELLED, Array, Batch
 from stream_topk.schema.values import as_floats
 
@@ -18,8 +17,6 @@ UNLABELLED_OUTCOME = np.array([UNLABELLED] + [0] * (OUTCOME_FIELDS - 1), np.int3
 _FLOAT32, _FLOAT64, _INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
 _AS_BITS = {np.dtype(np.float16): np.dtype(np.uint16), BFLOAT16: np.dtype(np.int16)}
 _PIECE_SCORES = 2**16  # a converted piece stays in the processor's cache
-_THREAD_BYTES = 2**22  # below this, starting a thread costs more than it saves
-_MOST_THREADS = 4  # a few cores already saturate memory
 
 
 def rank(batch: Batch, match: Any = None, dedupe: bool = False) -> Array:
@@ -32,7 +29,7 @@ def rank(batch: Batch, match: Any = None, dedupe: bool = False) -> Array:
     if batch.candidates is None and labels.offsets is None:
         assert scores is not None
         readable = scores.dtype is _FLOAT32 or scores.dtype is _FLOAT64
-        at_once = readable and scores.nbytes < _THREAD_BYTES and scores.flags.c_contiguous
+        at_once = readable and scores.nbytes < THREAD_BYTES and scores.flags.c_contiguous
         fill = rank_matrix if at_once else _rank_in_pieces
         if not fill(scores, labels.values, outcomes):  # type: ignore[arg-type]
             batch.check_positions()
@@ -112,36 +109,5 @@ def _rank_in_pieces(scores: Array, positions: Array, outcomes: Array) -> bool:
             cases = slice(start * steps + first, start * steps + first + len(piece))
             valid.append(rank_matrix(piece, positions[cases], outcomes[cases]))
 
-    _in_threads(rank_part, len(scores), scores.nbytes // _THREAD_BYTES)
+    in_threads(rank_part, len(scores), scores.nbytes)
     return all(valid)
-
-
-def _in_threads(work: Callable[[int, int], None], size: int, worthwhile: int) -> None:
-    """Split range(size) over threads that end with the call: a pool would not survive a fork."""
-    parts = min(size, worthwhile, _MOST_THREADS)
-    if parts > 1:
-        affinity = getattr(os, "sched_getaffinity", None)
-        parts = min(parts, len(affinity(0)) if affinity else os.cpu_count() or 1)
-    if parts <= 1:
-        work(0, size)
-        return
-    pending = [(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
-    done: set[tuple[int, int]] = set()
-
-    def attempt(span: tuple[int, int]) -> None:
-        work(*span)
-        done.add(span)
-
-    threads = []
-    for span in pending[1:]:
-        thread = threading.Thread(target=attempt, args=(span,))
-        try:
-            thread.start()
-        except RuntimeError:  # The interpreter is exiting, or out of threads.
-            break
-        threads.append(thread)
-    attempt(pending[0])
-    for thread in threads:
-        thread.join()
-    for span in set(pending) - done:
-        work(*span)
