@@ -120,7 +120,10 @@ def _read_matrix(scores: Any, names: Any) -> tuple[Batch, Shape]:
 
 def _rectangle(scores: Any, levels: int = 3) -> Array:
     """Nested scores as one array. A null row is all padding."""
-    if isinstance(scores, np.ndarray) or not is_nested(scores):
+    # Numbers need no search for nesting: a list among them is refused as they are read.
+    first = scores[0] if type(scores) is list and scores else None
+    numbers = type(first) is float and not is_null(first)
+    if numbers or isinstance(scores, np.ndarray) or not is_nested(scores):
         if levels == 3 and not isinstance(scores, np.ndarray) and all(map(is_null, scores)):
             return np.zeros((len(scores), 0))
         return read_numbers(scores, "scores", None, -np.inf)

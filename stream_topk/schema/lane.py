@@ -5,13 +5,14 @@ batch that `read_batch` accepted, and copies later ones straight into columns. I
 whatever is not plainly of that form is declined untouched, and goes through `read_batch`.
 """
 
-from itertools import chain
 from operator import countOf
 from typing import Any
 
 import numpy as np
 
 from stream_topk.schema.batch import NO_LABEL, Array, Batch, Labels
+from stream_topk.schema.containers import chained
+from stream_topk.schema.values import as_doubles
 
 SMALL_BYTES = 96 << 10
 """Larger matrices are cheaper to reduce where they lie than to copy."""
@@ -104,10 +105,9 @@ class Lane:
             return None
         if countOf(map(len, rows), self._width) < len(rows):
             return None
-        flat = rows[0] if len(rows) == 1 else list(chain.from_iterable(rows))
-        if countOf(map(type, flat), float) < len(flat):
-            return None
-        return np.fromiter(flat, np.float64, len(flat)).reshape(len(rows), -1)
+        flat = rows[0] if len(rows) == 1 else chained(rows)
+        numbers = as_doubles(flat) if type(flat[0]) is float else None
+        return None if numbers is None else numbers.reshape(len(rows), -1)
 
 
 def _is_whole(column: Any) -> bool:

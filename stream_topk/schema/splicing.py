@@ -6,7 +6,7 @@ contiguous arrays, and lists of text.
 """
 
 from collections.abc import Hashable, Sequence
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from stream_topk.schema.batch import (
     Signals,
     as_list,
 )
-from stream_topk.schema.containers import is_many, offsets_of
+from stream_topk.schema.containers import chained, is_many, offsets_of
 from stream_topk.schema.values import stratum_text
 
 _BYTES_PER_STRING = 16
@@ -166,7 +166,7 @@ def take(batch: Batch, rows: Array) -> Batch:
 def _join(parts: list[Any]) -> Any:
     if parts[0] is None:
         return None
-    return list(chain.from_iterable(parts)) if type(parts[0]) is list else np.concatenate(parts)
+    return chained(parts) if type(parts[0]) is list else np.concatenate(parts)
 
 
 def _join_offsets(parts: list[Any]) -> Array:
@@ -197,7 +197,7 @@ def _join_columns(parts: list[Any], sizes: list[int]) -> Any:
         return np.repeat(parts, sizes)
     pairs = zip(parts, sizes, strict=True)
     if str in kinds:
-        return list(chain.from_iterable(repeat(p, n) if type(p) is str else p for p, n in pairs))
+        return chained(repeat(p, n) if type(p) is str else p for p, n in pairs)
     return np.concatenate([np.broadcast_to(part, size) for part, size in pairs])
 
 

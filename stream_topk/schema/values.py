@@ -24,12 +24,19 @@ def read_numbers(values: Any, argument: str, offsets: Array | None, null: float)
         if values.dtype.kind in "fiub" or values.dtype == BFLOAT16:
             return values
         values = values.ravel().tolist()
+    if (numbers := as_doubles(values)) is not None:
+        return numbers
+    return np.array(
+        [_number(value, null, argument, index, offsets) for index, value in enumerate(values)]
+    )
+
+
+def as_doubles(values: list[Any]) -> Array | None:
+    """None unless every value is a number. NumPy would also take text, and None as NaN."""
     try:
         return np.frombuffer(array("d", values), np.float64)
     except (TypeError, ValueError, OverflowError, RuntimeError):
-        return np.array(
-            [_number(value, null, argument, index, offsets) for index, value in enumerate(values)]
-        )
+        return None
 
 
 def as_floats(scores: Array) -> Array:

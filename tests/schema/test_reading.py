@@ -134,6 +134,11 @@ def test_torch_types_that_numpy_lacks():
         counted(scores=scores.to_sparse(), labels=[1, 1])
 
 
+def test_a_first_row_of_nan_is_a_null_row_as_in_pandas():
+    overall = counted(scores=[NAN, [0.1, 0.9]], labels=[0, 1]).row(0, named=True)
+    assert (overall["n"], overall["hits"], overall["absent"]) == (2, 1, 1)
+
+
 def test_a_date_is_one_stratum_in_every_container():
     evaluator, day = Evaluator(k=1), date(2027, 1, 4)
     for days in (day, [day], pl.Series([day]), np.array([day], "M8[D]"), np.datetime64(day)):
