@@ -30,7 +30,7 @@ SMALLEST_FILE = 1 << 15
 READER_GRACE_SECONDS = 0.5
 
 _STAMP_KEY = "stream_topk"
-_FOLD_ROWS = 500_000
+_FOLD_ROWS = 300_000
 
 
 class Stamp(msgspec.Struct):
@@ -60,13 +60,19 @@ class History:
     def publish(self, now: float) -> None:
         """Bring the files up to the last commit, and roll up one that has aged."""
         self._lay_out()  # The folder may have been deleted to free the disk.
-        commit = self._database.commits
-        fresh = self._unpublished(commit)
+        last = self._database.commits
+        while not self._publish_some(last, now):
+            pass
+
+    def _publish_some(self, last: int, now: float) -> bool:
+        """Write as much of the outbox as fits in memory. Returns whether that was all of it."""
+        fresh, commit = self._unpublished(last)
         # Ages count from the newest case, so that a backfill of old data keeps its detail.
         for rows in fresh.values():
             newest = rows.select(pl.col("time").max().dt.epoch("s")).item()
             self._present = max(self._present, min(newest, int(now)))
-        aged = [slot for slot in self.aged() if slot not in fresh]
+        # Only then is no file ahead of `commit`, which the new stamp would deny.
+        aged = [slot for slot in self.aged() if slot not in fresh and commit == last]
         stamp = Stamp(FORMAT, self._database.identity, commit, self._present)
         outgrown = {}
         for slot in [*fresh, *aged[:1]]:
@@ -84,6 +90,7 @@ class History:
         for slot, content in outgrown.items():
             self._replace(slot, content, stamp)
         self.published = commit
+        return commit == last
 
     def aged(self) -> list[int]:
         """The files last rolled up on an earlier day, oldest first."""
@@ -97,27 +104,31 @@ class History:
             self._folder.mkdir(exist_ok=True)
             write_bytes(parquet_bytes(SCHEMA.to_frame()), self._folder / FIRST_FILE)
 
-    def _unpublished(self, commit: int) -> dict[int, pl.DataFrame]:
+    def _unpublished(self, commit: int) -> tuple[dict[int, pl.DataFrame], int]:
+        """New rows by file, and the commit, no later than this one, that they go up to."""
         held = {slot: stamp.commit for slot, stamp in self._stamps.items()}
         slot = (pl.col("time").dt.epoch("d") % RING).cast(pl.Int64)
         is_new = pl.col("commit") > slot.replace_strict(held, default=0) if held else pl.lit(True)
         total = SCHEMA.to_frame()
-        for rows in self._outbox(commit):
+        for rows, through in self._outbox(commit):
             total = summed(pl.concat([total, rows.filter(is_new).drop("commit")]))
+            if total.height >= _FOLD_ROWS:
+                commit = through
+                break
         slots = total.with_columns(slot=slot).partition_by("slot", as_dict=True, include_key=False)
-        return {key[0]: rows for key, rows in slots.items()}
+        return {key[0]: rows for key, rows in slots.items()}, commit
 
-    def _outbox(self, commit: int) -> Iterator[pl.DataFrame]:
+    def _outbox(self, commit: int) -> Iterator[tuple[pl.DataFrame, int]]:
         frames, height = [], 0
         for number, queued in self._database.outbox(self.published, commit):
             rows = pl.read_ipc_stream(queued)
             frames.append(rows.hstack([pl.Series("commit", [number]).new_from_index(0, len(rows))]))
             height += len(rows)
             if height >= _FOLD_ROWS:
-                yield pl.concat(frames)
+                yield pl.concat(frames), number
                 frames, height = [], 0
         if frames:
-            yield pl.concat(frames)
+            yield pl.concat(frames), commit
 
     def _replace(self, slot: int, content: bytes, stamp: Stamp) -> None:
         try:

@@ -12,7 +12,7 @@ from stream_topk.schema.errors import StoreError
 from stream_topk.store import history as history_module
 from stream_topk.store.database import Database
 from stream_topk.store.history import History, outbox_entry
-from stream_topk.store.rollup import COUNTS, minute_rows
+from stream_topk.store.rollup import COUNTS, minute_rows, summed
 
 DAY = 86400
 START = 20_000 * DAY
@@ -99,9 +99,13 @@ def test_old_data_keeps_its_minutes_and_a_future_time_does_not_age_the_rest(data
     assert scan(database).collect()["seconds"].to_list() == [60, 60, 60]
 
 
+@pytest.mark.parametrize("at_once", [1, 1000])
 @pytest.mark.parametrize("survives", [True, False])
 @pytest.mark.parametrize("failing", [1, 2, 3])
-def test_a_failure_around_any_file_counts_nothing_twice(database, monkeypatch, failing, survives):
+def test_a_failure_around_any_file_counts_nothing_twice(
+    database, monkeypatch, failing, survives, at_once
+):
+    monkeypatch.setattr(history_module, "_FOLD_ROWS", at_once)
     history, write, calls = History(database, Config()), History._write, []
     days = [START, START + DAY, START + 2 * DAY]
     queue(database, days[:2])
@@ -120,6 +124,26 @@ def test_a_failure_around_any_file_counts_nothing_twice(database, monkeypatch, f
     queue(database, days, n=100)
     (history if survives else History(database, Config())).publish(START + 9 * DAY)
     assert total(database) == 332
+
+
+def test_a_backlog_written_in_parts_leaves_alone_a_file_that_is_ahead(database, monkeypatch):
+    def cut_off(self, slot, *arguments):
+        if slot != ahead:
+            raise OSError("cut off")
+        write(self, slot, *arguments)
+
+    write, ahead = History._write, START // DAY % history_module.RING
+    queue(database, [START + 5 * DAY])
+    queue(database, [START], n=10)
+    with monkeypatch.context() as patch:
+        patch.setattr(History, "_write", cut_off)
+        patch.setattr(history_module, "summed", lambda rows: summed(rows).sort("time"))
+        with pytest.raises(OSError, match="cut off"):
+            History(database, Config()).publish(START)
+    assert total(database) == 10
+    monkeypatch.setattr(history_module, "_FOLD_ROWS", 1)
+    History(database, Config()).publish(START + 5 * DAY)
+    assert total(database) == 11
 
 
 def test_a_reader_beside_the_writer_always_gets_the_right_total(database, monkeypatch):
