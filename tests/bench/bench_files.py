@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -119,11 +120,9 @@ def by_format(folder):
         formats = write_formats(cases(count), folder)
         right = by_join(folder / "a.parquet")
         for name, file, options in formats:
-            if name not in results:
-                ours(folder / file, **options)
-            start = time.perf_counter()
-            assert ours(folder / file, **options) == right, name
-            results.setdefault(name, []).append(time.perf_counter() - start)
+            call = partial(ours, folder / file, **options)
+            assert call() == right, name
+            results.setdefault(name, []).extend(race(call, rounds=3))
     table("Formats, 20 candidates a case", "Format", "20,000 cases", "200,000", "Cases a second")
     for name, (small, large) in results.items():
         row(name, duration(small), duration(large), f"{200_000 / large:,.0f}")

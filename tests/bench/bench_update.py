@@ -195,6 +195,17 @@ def lists():
             compare(name, peer, 2, hits_of(peer()["rank"]), **columns, labels=text["label"])
 
 
+def python_lists():
+    header("Plain lists against `np.array` and compare-and-sum")
+    for cases, columns in ((1, about(100)), (about(1000), about(100))):
+        scores, labels = (part.tolist() for part in model(cases, columns))
+
+        def peer(scores=scores, labels=labels):
+            return numpy_ranks(np.array(scores), labels)
+
+        compare(f"{cases:,} x {columns}", peer, 2, hits_of(peer()), scores=scores, labels=labels)
+
+
 def growth():
     table("Growth at ten times the size", "Path", "Usual", "Ten times", "Ratio")
 
@@ -240,5 +251,6 @@ def growth():
 
 
 if __name__ == "__main__":
-    for part in (float32, beyond_the_cache, libraries, sixteen_bits, strata, lists, growth):
+    matrices = float32, beyond_the_cache, libraries, sixteen_bits
+    for part in (*matrices, strata, lists, python_lists, growth):
         part()
