@@ -84,8 +84,8 @@ def rank_shortlists(
     position, real = kind[owner] >= 0, answers != NO_LABEL
     wants_text = ((kind == TEXT_LIST) | (kind == TEXT_NAMES))[owner]
     wrong = np.where(wants_text, ~text[owner], text[owner] & (answers >= TEXT_KEYS))
-    wrong &= facts[owner, CANDIDATES] > 0
     wrong |= position & real & ((answers < 0) | (answers >= kind[owner]))
+    wrong &= facts[owner, CANDIDATES] > 0
     unfit = np.bincount(owner[wrong], minlength=cases) > 0
     if match is not None and (ids := ~position & ~text[owner] & ~unfit[owner]).any():
         answers = answers.copy()

@@ -85,8 +85,8 @@ def chained(rows: Iterable[Iterable[Any]]) -> list[Any]:
 
 def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
+    offsets[1:] = lengths  # Summing them where they are would convert them in a temporary.
+    return offsets.cumsum(out=offsets)
 
 
 def is_null(value: Any) -> bool:

@@ -23,7 +23,7 @@ from stream_topk.schema.batch import (
 )
 from stream_topk.schema.containers import flatten, is_column, is_many, is_nested, is_null
 from stream_topk.schema.errors import InputError
-from stream_topk.schema.values import as_floats, read_ids, read_numbers
+from stream_topk.schema.values import as_floats, plain_rectangle, read_ids, read_numbers
 
 Shape = tuple[int, ...]
 
@@ -104,7 +104,9 @@ def _split_maps(maps: Any) -> tuple[Any, Any]:
 
 
 def _read_matrix(scores: Any, names: Any) -> tuple[Batch, Shape]:
-    matrix = _rectangle(scores)
+    matrix = plain_rectangle(scores) if type(scores) is list else None
+    if matrix is None:
+        matrix = _rectangle(scores)
     shape, columns = matrix.shape[:-1], matrix.shape[-1]
     size = math.prod(shape)
     if names is not None:
@@ -120,10 +122,7 @@ def _read_matrix(scores: Any, names: Any) -> tuple[Batch, Shape]:
 
 def _rectangle(scores: Any, levels: int = 3) -> Array:
     """Nested scores as one array. A null row is all padding."""
-    # Numbers need no search for nesting: a list among them is refused as they are read.
-    first = scores[0] if type(scores) is list and scores else None
-    numbers = type(first) is float and not is_null(first)
-    if numbers or isinstance(scores, np.ndarray) or not is_nested(scores):
+    if isinstance(scores, np.ndarray) or not is_nested(scores):
         if levels == 3 and not isinstance(scores, np.ndarray) and all(map(is_null, scores)):
             return np.zeros((len(scores), 0))
         return read_numbers(scores, "scores", None, -np.inf)

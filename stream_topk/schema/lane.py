@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from stream_topk.schema.batch import NO_LABEL, Array, Batch, Labels
-from stream_topk.schema.containers import chained
-from stream_topk.schema.values import as_doubles
+from stream_topk.schema.values import plain_rectangle
 
 SMALL_BYTES = 96 << 10
 """Larger matrices are cheaper to reduce where they lie than to copy."""
@@ -50,9 +49,9 @@ class Lane:
 
     def add(self, scores: Any, labels: Any, by: Any, ids: Any) -> bool:
         """Take these arguments of `update`, if they fit. Never call it on a full lane."""
-        if type(scores) is not np.ndarray:
-            scores = self._as_array(scores)
-        if scores is None or scores.dtype is not self._dtype:
+        if type(scores) is list:
+            scores = plain_rectangle(scores, self._most * self._width)
+        if type(scores) is not np.ndarray or scores.dtype is not self._dtype:
             return False
         shape, width = scores.shape, self._width
         size = 1 if len(shape) == 1 else len(scores) if len(shape) == 2 else 0
@@ -96,18 +95,6 @@ class Lane:
 
     def clear(self) -> None:
         self.ends, self._weight = [], 0
-
-    def _as_array(self, scores: Any) -> Array | None:
-        if type(scores) is not list or not scores:
-            return None
-        rows = scores if type(scores[0]) is list else [scores]
-        if len(rows) > self._most or countOf(map(type, rows), list) < len(rows):
-            return None
-        if countOf(map(len, rows), self._width) < len(rows):
-            return None
-        flat = rows[0] if len(rows) == 1 else chained(rows)
-        numbers = as_doubles(flat) if type(flat[0]) is float else None
-        return None if numbers is None else numbers.reshape(len(rows), -1)
 
 
 def _is_whole(column: Any) -> bool:

@@ -45,6 +45,7 @@ def read_batch(
         and candidates is None
         and ranks is None
         and scores.ndim == 2
+        and scores.size
         and labels.dtype is _INT64
         and (scores.dtype is _FLOAT32 or scores.dtype.kind == "f")
         and labels.shape == (shape := (len(scores),))
@@ -99,6 +100,10 @@ def _read_cases(scores: Any, labels: Any, candidates: Any, ranks: Any) -> tuple[
     if batch.candidates is None:
         assert batch.scores is not None
         batch.labels = as_positions(answers, batch.scores.shape)
+        if not batch.scores.shape[-1]:
+            # The model gave nothing, so no position is out of range, and each is absent.
+            batch.scores = np.full((batch.size, 1), -np.inf, np.float32)
+            batch.labels.values = np.minimum(batch.labels.values, 0)
     else:
         check_comparable(batch, answers)
         batch.labels = answers

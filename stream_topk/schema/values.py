@@ -1,5 +1,6 @@
 """Flat runs of scores, ids and strata, each checked and put in the form that a Batch holds."""
 
+import math
 from array import array
 from contextlib import suppress
 from decimal import Decimal
@@ -10,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from stream_topk.schema.batch import BFLOAT16, MISSING, Array, Column, Ids, Text, as_list, case_of
-from stream_topk.schema.containers import is_column, is_many, is_null, plain
+from stream_topk.schema.containers import chained, is_column, is_many, is_null, plain
 from stream_topk.schema.errors import InputError
 
 _LARGEST_EXACT_FLOAT = 2**53
@@ -24,14 +25,26 @@ def read_numbers(values: Any, argument: str, offsets: Array | None, null: float)
         if values.dtype.kind in "fiub" or values.dtype == BFLOAT16:
             return values
         values = values.ravel().tolist()
-    if (numbers := as_doubles(values)) is not None:
+    if (numbers := _as_doubles(values)) is not None:
         return numbers
     return np.array(
         [_number(value, null, argument, index, offsets) for index, value in enumerate(values)]
     )
 
 
-def as_doubles(values: list[Any]) -> Array | None:
+def plain_rectangle(rows: list[Any], most: float = math.inf) -> Array | None:
+    """One list of floats, or equally long ones, up to `most` numbers; None for anything else."""
+    if not rows or type(first := rows[0]) is not list:
+        return _as_doubles(rows) if 0 < len(rows) <= most and type(rows[0]) is float else None
+    if not 0 < len(rows) * len(first) <= most or type(first[0]) is not float:
+        return None
+    if countOf(map(type, rows), list) < len(rows) or len(set(map(len, rows))) > 1:
+        return None
+    numbers = _as_doubles(chained(rows))
+    return None if numbers is None else numbers.reshape(len(rows), -1)
+
+
+def _as_doubles(values: list[Any]) -> Array | None:
     """None unless every value is a number. NumPy would also take text, and None as NaN."""
     try:
         return np.frombuffer(array("d", values), np.float64)

@@ -139,6 +139,19 @@ def test_a_first_row_of_nan_is_a_null_row_as_in_pandas():
     assert (overall["n"], overall["hits"], overall["absent"]) == (2, 1, 1)
 
 
+def test_one_bare_row_of_nan_is_invalid():
+    assert counted(scores=[NAN] * 3, labels=1)["n", "invalid"].row(0) == (1, 1)
+
+
+@pytest.mark.parametrize("scores", [[None, None], [[], []], np.zeros((2, 0), np.float32)])
+def test_a_batch_without_any_score_is_all_absent(scores):
+    prompt, late = counted(scores=scores, labels=np.array([7, -100])), Evaluator()
+    assert prompt["n", "absent", "unlabelled"].row(0) == (1, 1, 1)
+    late.update(scores, ids=["a", "b"])
+    late.update_labels(["a"], [7])
+    assert late.snapshot()["n", "absent", "pending"].row(0) == (1, 1, 1)
+
+
 def test_a_date_is_one_stratum_in_every_container():
     evaluator, day = Evaluator(k=1), date(2027, 1, 4)
     for days in (day, [day], pl.Series([day]), np.array([day], "M8[D]"), np.datetime64(day)):
