@@ -98,7 +98,7 @@ def pack(batch: Batch, ends: Array, join: Callable[[list[Any]], Buffer] = b"".jo
         outline.shortlists = store(kept.keys), store(kept.scores), store(kept.facts)
     if batch.signals:
         outline.signals = store(batch.signals.cases), store(batch.signals.values)
-    text = msgspec.msgpack.encode(outline)
+    text = msgspec.msgpack.encode(outline, enc_hook=str.__str__)  # for subclasses, such as NumPy's
     padding = bytes(-len(text) % _ALIGNMENT)
     return join([_PREFIX.pack(MAGIC, len(text)), text, padding, *pieces])
 

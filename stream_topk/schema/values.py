@@ -151,7 +151,11 @@ def stratum_text(value: Any) -> str:
 
 
 def _all_text(values: list[Any]) -> bool:
-    return not values or (type(values[0]) is str and countOf(map(type, values), str) == len(values))
+    try:
+        "".join(values)  # The quickest check of every item. It lets subclasses of str through.
+    except TypeError:
+        return False
+    return not values or type(values[0]) is str
 
 
 def _text_column(column: Any, null: str) -> Text:

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum
 
 import numpy as np
 import pytest
@@ -267,3 +268,17 @@ def test_a_label_meets_its_case_on_its_shard_and_a_down_shard_holds_up_no_other(
             rows = [overall(up.snapshot()), overall(late.wait_for_cases(100 - owned))]
     assert sum(shard["hits"][0] for shard in rows) == 1550
     assert [shard["pending"][0] for shard in rows] == [0, 0]
+
+
+@pytest.mark.parametrize("copies", [1, 300])
+def test_subclasses_of_str_are_their_text(daemon, stream, copies):
+    class Pet(str, Enum):  # noqa: UP042
+        CAT = "cat"
+
+    cats = ["cat", np.str_("cat"), Pet.CAT] * copies
+    sends = [{"candidates": [["dog", cat] for cat in cats], "labels": cats, "by": {"pet": cats}}]
+    with producer_to(daemon, stream) as producer:
+        deliver(producer, sends)
+    expected = counted(sends, bins=BINS)
+    assert expected.filter(stratum="cat", window="all", k=3)["hits"].item() == len(cats)
+    assert_same(daemon.wait_for_cases(len(cats), stream=stream), expected, stream)
