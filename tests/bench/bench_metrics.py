@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stream_topk import Config, Monitor, Producer
 from stream_topk.views.prometheus import Readings, stream_metrics
-from tests.bench.timing import duration, race, row, table, versus
+from tests.bench.timing import duration, race, row, table, timed, versus
 from tests.daemons import PATIENCE, Daemon
 from tests.views.exposition import Scrape
 
@@ -27,12 +27,6 @@ USUAL = Config().metrics_strata
 def cases(strata):
     random = np.random.default_rng(SEED)
     return {"ranks": random.geometric(0.6, CASES), "by": {"user": np.arange(CASES) % strata}}
-
-
-def timed(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def scrape_a_daemon(strata, limit):

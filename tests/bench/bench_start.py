@@ -5,12 +5,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import polars as pl
 
-from tests.bench.timing import duration, row, table
+from tests.bench.timing import duration, row, table, timed
 from tests.daemons import Daemon
 
 UPDATE = """
@@ -23,12 +22,6 @@ assert evaluator.snapshot()["hits"][0] == 100
 
 def python(*arguments):
     return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-
-
-def timed(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def main(folder):

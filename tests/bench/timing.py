@@ -4,15 +4,18 @@ import statistics
 import time
 
 
+def timed(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
 def race(*contenders, seconds=0.6, rounds=7):
     """Median seconds per call of each function, in alternating turns so that noise hits all."""
     repeats = []
     for call in contenders:
         call()
-        start = time.perf_counter()
-        call()
-        once = time.perf_counter() - start
-        repeats.append(max(1, int(seconds / rounds / len(contenders) / once)))
+        repeats.append(max(1, int(seconds / rounds / len(contenders) / timed(call))))
     samples = [[] for _ in contenders]
     for _ in range(rounds):
         for call, count, times in zip(contenders, repeats, samples, strict=True):
