@@ -18,6 +18,8 @@ from numba.extending import intrinsic
 KEY_LANES = 16
 
 _BYTES = 64
+FLOAT_LANES = _BYTES // 4
+"""The most that `lanes_of` gives for float32 or float64."""
 _PREFETCH_BYTES = 2048
 _INFINITY_BITS = {types.uint16: 0x7C00, types.int16: 0x7F80}
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))

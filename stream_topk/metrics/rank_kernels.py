@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_topk.metrics.jit import bare_kernel, inlined, step
 from stream_topk.metrics.lanes import (
+    FLOAT_LANES,
     KEY_LANES,
     compare,
     equal_keys,
@@ -191,7 +192,7 @@ def _narrow(held: Array, places: Array, count: int, depth: int) -> int:
 
 def room_for(depth: int) -> int:
     """The length of `keep_best`'s scratch: what it holds, one more block, and a sorted copy."""
-    return 2 * depth + 2 * KEY_LANES + depth + 1
+    return 2 * depth + 2 * FLOAT_LANES + depth + 1
 
 
 @bare_kernel
@@ -226,7 +227,7 @@ def keep_best(
                     score = scores.dtype.type(np.inf)
                 best[np.uint64(kept)], found[np.uint64(kept)] = score, index - start
                 kept += score > floor
-            if kept >= 2 * depth + KEY_LANES // 2:
+            if kept >= 2 * depth + FLOAT_LANES // 2:
                 kept = _narrow(best, found, kept, depth)
                 floor = best[depth - 1]
         kept = _narrow(best, found, kept, depth)
