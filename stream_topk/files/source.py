@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -70,7 +71,7 @@ class Source:
         self.predictions = [each for each in self.inputs if each.plan.predicts]
         self.labels = [each for each in self.inputs if not each.plan.predicts]
 
-    @property
+    @cached_property
     def independent(self) -> bool:
         """Whether each file, and each of its rows, can be counted alone."""
         return all(each.plan.row is Row.CASE for each in self.inputs)

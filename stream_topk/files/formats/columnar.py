@@ -18,7 +18,7 @@ from stream_topk.files.formats.table import BLOCK_ROWS, HEAD_ROWS, File, Table, 
 SPAN_BYTES = 24 << 20
 """Small row groups are decoded together, and huge ones in pieces, of about this size."""
 WHOLE_BYTES = 48 << 20
-"""The largest row group that is decoded whole. Peak memory is about six times this."""
+"""The largest row group that is decoded whole. Reading adds about six times this to memory."""
 
 
 class RowGroup(NamedTuple):
