@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stream_topk.client.producer import Producer
-    from stream_topk.daemon.service import serve
-    from stream_topk.files.evaluation import evaluate
+    from stream_topk.daemon.serve import serve
+    from stream_topk.errors import DeliveryError, InputError
+    from stream_topk.files.evaluate import evaluate
     from stream_topk.metrics.evaluator import Evaluator
     from stream_topk.monitor.monitor import Monitor
-    from stream_topk.schema.config import Config
-    from stream_topk.schema.errors import DeliveryError, InputError
+    from stream_topk.settings.daemon import Config
 
 __all__ = [
     "Config",
@@ -25,14 +25,14 @@ __all__ = [
 
 # Loaded on first use, so that a model server importing Producer pays for neither Polars nor numba.
 _HOMES = {
-    "Config": "schema.config",
-    "DeliveryError": "schema.errors",
+    "Config": "settings.daemon",
+    "DeliveryError": "errors",
     "Evaluator": "metrics.evaluator",
-    "InputError": "schema.errors",
+    "InputError": "errors",
     "Monitor": "monitor.monitor",
     "Producer": "client.producer",
-    "evaluate": "files.evaluation",
-    "serve": "daemon.service",
+    "evaluate": "files.evaluate",
+    "serve": "daemon.serve",
 }
 
 

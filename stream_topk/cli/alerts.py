@@ -7,10 +7,10 @@ import msgspec
 from cyclopts import App, Parameter
 
 from stream_topk.cli.options import JsonFlag
-from stream_topk.cli.remote import ask
-from stream_topk.schema.config import Config
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.settings import DEFAULT_STREAM
+from stream_topk.client.http import ask
+from stream_topk.errors import InputError
+from stream_topk.settings.daemon import Config
+from stream_topk.settings.names import DEFAULT_STREAM
 
 Url = Annotated[str, Parameter(help="The daemon's HTTP address; a token is STREAM_TOPK_TOKEN.")]
 Rows = list[dict[str, Any]]
@@ -44,8 +44,8 @@ def status(*, url: Url = _HTTP, as_json: JsonFlag = False) -> None:
     if as_json or not rows:
         print_events(rows, as_json, "No cases yet.")
         return
-    from stream_topk.views.live import watch_table
-    from stream_topk.views.terminal import print_table
+    from stream_topk.views.terminal.printing import print_table
+    from stream_topk.views.terminal.screen import watch_table
 
     print_table(watch_table(rows))
 
@@ -81,7 +81,7 @@ def print_events(rows: Rows, as_json: bool, if_none: str) -> None:
     if as_json:
         print(msgspec.json.encode(rows).decode())
     elif rows:
-        from stream_topk.views.terminal import print_alerts
+        from stream_topk.views.terminal.printing import print_alerts
 
         print_alerts(rows)
     else:

@@ -6,7 +6,7 @@ from io import TextIOWrapper
 
 from cyclopts import App, CycloptsError
 
-from stream_topk.schema.errors import DeliveryError, InputError, StoreError
+from stream_topk.errors import DeliveryError, InputError, StoreError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -17,7 +17,7 @@ app = App(
 )
 
 for name, home, summary in [
-    ("demo", "demo:demo", "Watch a simulated model drift, through a real daemon."),
+    ("demo", "demo.command:demo", "Watch a simulated model drift, through a real daemon."),
     ("serve", "serve:serve", "Run the daemon."),
     ("send", "send:send", "Send files to a daemon."),
     ("eval", "evaluate:evaluate", "Evaluate files."),

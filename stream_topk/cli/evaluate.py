@@ -16,8 +16,9 @@ from stream_topk.cli.options import (
     JsonFlag,
 )
 from stream_topk.cli.progress import progress_bar
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.settings import ALL, Counting
+from stream_topk.errors import InputError
+from stream_topk.settings.counting import Counting
+from stream_topk.settings.names import ALL
 
 if TYPE_CHECKING:
     import polars as pl
@@ -70,8 +71,9 @@ def evaluate(
     scheduler
         Count on the Dask cluster at this address.
     """
-    from stream_topk.files import evaluation
-    from stream_topk.store.runs import load_baseline, write_run
+    from stream_topk.files.evaluate import evaluate as evaluate_files
+    from stream_topk.metrics.evaluator import resolve_baseline
+    from stream_topk.store.runs import write_run
     from stream_topk.views.export import json_rows, write_csv
 
     settings = Counting(**counting.given())
@@ -80,10 +82,10 @@ def evaluate(
     if drops and baseline is None:
         raise InputError("needs a --baseline to measure the drop from", "--fail-drop")
     _check_outputs(out, csv)
-    reference = load_baseline(baseline)
+    reference = resolve_baseline(baseline)
     strata = [] if not isinstance(reference, tuple) or reference[0] == ALL else [reference[0]]
     with progress_bar("Evaluating") as progress:
-        evaluator = evaluation.evaluate(
+        evaluator = evaluate_files(
             files,
             workers=workers,
             scheduler=scheduler,
@@ -117,24 +119,26 @@ def _check_outputs(out: Path | None, csv: Path | None) -> None:
 def _print_tables(
     evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any, distribution: bool
 ) -> None:
-    from stream_topk.views import terminal
+    from stream_topk.views.terminal import printing
 
     audit = evaluator.audit()
-    terminal.print_snapshot(snapshot, settings=evaluator.settings, baseline=reference, audit=audit)
+    printing.print_snapshot(snapshot, settings=evaluator.settings, baseline=reference, audit=audit)
     print()
-    terminal.print_failure_modes(evaluator.failure_modes())
+    printing.print_failure_modes(evaluator.failure_modes())
     if isinstance(reference, type(evaluator)):
         moves = evaluator.explain(reference)
         if (moves := moves.filter(moves["by"] != ALL)).height:
             print()
-            terminal.print_explain(moves)
+            printing.print_explain(moves)
     if distribution:
         print()
         ranks = evaluator.rank_distribution()
-        terminal.print_frame(ranks.filter(ranks["cases"] > 0), "Rank of the answer")
+        printing.print_frame(ranks.filter(ranks["cases"] > 0), "Rank of the answer")
 
 
 def _doubts(evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any) -> list[str]:
+    from stream_topk.metrics.evaluator import state_of
+
     """Results that more often mean a mistake in the command than a fact about the model."""
     total, doubts = snapshot.filter(window=ALL, by=ALL).row(0, named=True), []
     if not total["n"]:
@@ -143,9 +147,9 @@ def _doubts(evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any) ->
         doubts.append("no label is among its candidates: check their spelling, or --list-separator")
     if unmet := evaluator.audit()["waiting_labels"]:
         doubts.append(f"{unmet:,} labels have no prediction, and are not in n")
-    if isinstance(reference, tuple) and reference not in evaluator.strata.names:
+    if isinstance(reference, tuple) and reference not in state_of(evaluator).strata.names:
         by, stratum = reference
-        found = [name for each, name in evaluator.strata.names if each == by]
+        found = [name for each, name in state_of(evaluator).strata.names if each == by]
         unbinned = stratum.startswith(("<=", ">", "(")) and by not in evaluator.settings.bins
         cure = "; cut it with --bins" if unbinned else ""
         doubts.append(f"{by} has no stratum {stratum}, only {', '.join(found[:10])}{cure}")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.settings import ALL
+from stream_topk.errors import InputError
+from stream_topk.settings.names import ALL
 
 if TYPE_CHECKING:
     import polars as pl

@@ -5,7 +5,7 @@ import re
 import secrets
 from pathlib import Path
 
-from stream_topk.schema.errors import InputError
+from stream_topk.errors import InputError
 
 
 def keygen(folder: Path = Path("stream-topk-keys"), /, *, client: tuple[str, ...] = ()) -> None:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from stream_topk.cli.options import JsonFlag
-from stream_topk.schema.errors import InputError
+from stream_topk.errors import InputError
 
 if TYPE_CHECKING:
-    from stream_topk.store.database import Contents
+    from stream_topk.database.sqlite import Contents
 
 
 def merge(
@@ -35,18 +35,20 @@ def merge(
 
     import asyncio
 
+    from stream_topk.metrics.evaluator import resolve_baseline
+    from stream_topk.metrics.saved.runs import read_any
     from stream_topk.store import runs
     from stream_topk.store.shards import add_up_sources
     from stream_topk.views.export import json_rows
-    from stream_topk.views.terminal import print_snapshot
+    from stream_topk.views.terminal.printing import print_snapshot
     from stream_topk.views.text import inert
 
     found = asyncio.run(_fetch_all([source for source in sources if "://" in source], timeout))
-    found |= {source: runs.read_any(Path(source)) for source in sources if source not in found}
+    found |= {source: read_any(Path(source)) for source in sources if source not in found}
     totals, repeats = add_up_sources([(source, found[source]) for source in sources])
     for repeat, counted in repeats:
         print(inert(f"{repeat} is the same store as {counted}: counted once"), file=sys.stderr)
-    baselines = {stream: runs.load_baseline(baseline, stream) for stream in totals}
+    baselines = {stream: resolve_baseline(baseline, stream) for stream in totals}
     snapshot = runs.snapshot_of(totals, baselines)
     if as_json:
         print(json_rows(snapshot).decode())
@@ -61,7 +63,7 @@ def merge(
 async def _fetch_all(urls: list[str], timeout: float) -> "dict[str, Contents]":
     import asyncio
 
-    from stream_topk.daemon import export
+    from stream_topk.daemon.fleet import export
 
     checked = [export.checked_url(url, "DIR_OR_URL") for url in urls]
     async with export.session(timeout) as client:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 from cyclopts import Parameter
 
+from stream_topk.errors import InputError
 from stream_topk.files.layout import Layout
-from stream_topk.schema.errors import InputError
 
 Value = TypeVar("Value")
 

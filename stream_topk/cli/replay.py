@@ -18,13 +18,13 @@ from stream_topk.cli.options import (
     FileFlags,
     JsonFlag,
 )
-from stream_topk.schema.config import load_config
-from stream_topk.schema.settings import DEFAULT_STREAM
+from stream_topk.settings.daemon import load_config
+from stream_topk.settings.names import DEFAULT_STREAM
 
 if TYPE_CHECKING:
-    from stream_topk.files.chunk import Chunk
+    from stream_topk.batch.batch import Array
+    from stream_topk.files.cases.chunk import Chunk
     from stream_topk.monitor.monitor import Monitor
-    from stream_topk.schema.batch import Array
 
 FEWEST_MINUTES = 15
 """Data with fewer distinct minutes is too short to judge by the clock."""
@@ -54,15 +54,15 @@ def replay(
     untimed
         Ignore the time column, and judge by the order of the cases.
     """
+    from stream_topk.batch.read.arguments import read_batch, read_labels
     from stream_topk.cli.progress import progress_bar
     from stream_topk.files.source import read_files
+    from stream_topk.metrics.evaluator import resolve_baseline
     from stream_topk.monitor.monitor import Monitor
     from stream_topk.monitor.reporter import iso_time
-    from stream_topk.schema.reading import read_batch, read_labels
-    from stream_topk.store.runs import load_baseline
 
     settings = load_config(config, baseline=baseline, **counting.given() | {"windows": ()})
-    reference = load_baseline(settings.baseline_of(DEFAULT_STREAM))
+    reference = resolve_baseline(settings.baseline_of(DEFAULT_STREAM))
     layout = layout.serving(settings, [reference[0]] if isinstance(reference, tuple) else [])
     monitor = Monitor(settings, baseline_for=lambda _: reference, replay=True)
     now = time.time()
@@ -92,8 +92,8 @@ def _look_ahead(chunks: Iterator["Chunk"]) -> tuple[Iterator["Chunk"], "Array | 
     """The chunks, and their cases' times if those are too short to judge by."""
     import numpy as np
 
+    from stream_topk.batch.read.times import read_time
     from stream_topk.monitor.buckets import MINUTE
-    from stream_topk.schema.times import read_time
 
     seen, times, minutes = [], [], set[int]()
     for chunk in chunks:

@@ -3,9 +3,10 @@
 import sys
 from pathlib import Path
 
-from stream_topk.schema.alerting import ALERTS_FILE, FIRING, PAGE
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.settings import ALL
+from stream_topk.errors import InputError
+from stream_topk.monitor.alerts.alert import ALERTS_FILE, FIRING
+from stream_topk.settings.alerts import PAGE
+from stream_topk.settings.names import ALL
 
 MARKDOWN, HTML = (".md", ".markdown"), (".html", ".htm")
 
@@ -38,9 +39,10 @@ def report(
     if suffix not in MARKDOWN + HTML:
         raise InputError(f"{out} must end in .html or .md", "--out")
 
+    from stream_topk.atomic import write_bytes
+    from stream_topk.metrics.evaluator import resolve_baseline
     from stream_topk.store import runs
-    from stream_topk.store.sink import write_bytes
-    from stream_topk.views.report import as_html, as_markdown, chapter
+    from stream_topk.views.report.document import as_html, as_markdown, chapter
 
     evaluators = runs.load_run(folder)
     if not evaluators:
@@ -49,7 +51,7 @@ def report(
     for name in [_one_of(stream, list(evaluators), "--stream")] if stream else evaluators:
         evaluator = evaluators[name]
         _one_of(window, [ALL, *evaluator.settings.windows], "--window")
-        against = runs.load_baseline(baseline, name) or runs.saved_baseline(folder, name)
+        against = resolve_baseline(baseline, name) or runs.saved_baseline(folder, name)
         history, firing = runs.read_history(folder), _open_pages(folder / ALERTS_FILE, name)
         chapters.append(chapter(name, evaluator, against, history, window, firing))
     document = (as_markdown if suffix in MARKDOWN else as_html)(folder.resolve().name, chapters)

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from stream_topk.cli.options import USUAL_LAYOUT, FileFlags, JsonFlag
 from stream_topk.cli.progress import progress_bar
-from stream_topk.schema.settings import DEFAULT_STREAM
+from stream_topk.settings.names import DEFAULT_STREAM
 
 if TYPE_CHECKING:
     from stream_topk.files.source import Source
@@ -43,7 +43,7 @@ def send(
 
     from stream_topk.client.producer import Producer
     from stream_topk.files.source import open_source
-    from stream_topk.schema.wire import DEFAULT_ADDRESS
+    from stream_topk.settings.names import DEFAULT_ADDRESS
 
     sent = Counter(cases=0, labels=0)
     with open_source(files, layout) as source:
@@ -65,7 +65,7 @@ def send(
 
 def _check(source: "Source") -> None:
     """Read everything once first: after a half-sent file, a second try would count cases twice."""
-    from stream_topk.schema.reading import read_batch, read_labels
+    from stream_topk.batch.read.arguments import read_batch, read_labels
 
     for each in source.predictions:
         if not (source.labels or each.plan.labelled or "id" in each.plan.single):

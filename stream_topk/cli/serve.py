@@ -11,7 +11,7 @@ from stream_topk.cli.options import USUAL_COUNTING, CountingFlags
 
 if TYPE_CHECKING:
     from stream_topk.daemon.engine import Engine
-    from stream_topk.schema.config import Config
+    from stream_topk.settings.daemon import Config
 
 Several = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
 
@@ -61,7 +61,7 @@ def serve(
     """
     import asyncio
 
-    from stream_topk.schema.config import load_config
+    from stream_topk.settings.daemon import load_config
 
     flags = {"listen": listen, "pull": pull, "subscribe": subscribe, "publish": publish}
     others = {"http": http, "data": data, "baseline": baseline, "shards": shard, "keys": keys}
@@ -76,7 +76,7 @@ async def _until_signalled(config: "Config") -> None:
     import asyncio
 
     async def run() -> None:
-        from stream_topk.daemon.service import serve
+        from stream_topk.daemon.serve import serve
 
         await serve(config, started=_announce)
 

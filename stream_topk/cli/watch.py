@@ -5,9 +5,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from stream_topk.cli.remote import ask
-from stream_topk.schema.config import Config
-from stream_topk.schema.errors import InputError
+from stream_topk.client.http import ask
+from stream_topk.errors import InputError
+from stream_topk.settings.daemon import Config
 
 REFRESH_SECONDS = 1
 STALE_SECONDS = 5
@@ -50,7 +50,7 @@ async def _follow(url: str, query: dict[str, str], once: bool) -> None:
     from rich.console import Console
     from rich.live import Live
 
-    from stream_topk.views.live import STATUS_PATH, Screen, Status, banner
+    from stream_topk.views.terminal.screen import STATUS_PATH, Screen, Status, banner
 
     console, status = Console(), await ask(url, STATUS_PATH, Status, query)
     if status.rows:

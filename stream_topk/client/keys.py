@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from stream_topk.schema.errors import InputError
+from stream_topk.errors import InputError
 
 KEY_VARIABLE = "STREAM_TOPK_KEY"
 

@@ -12,8 +12,8 @@ import msgspec
 import zmq
 
 from stream_topk.client.keys import ClientKey
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.wire import VERSION, Buffer, Header, Reply, Terms
+from stream_topk.errors import InputError
+from stream_topk.wire.messages import PROTOCOL_VERSION, Buffer, Header, Reply, Terms
 
 PING_SECONDS = 0.25
 DOWN_SECONDS = 2.0
@@ -112,7 +112,9 @@ class Link:
     def _send(self, now: float, message: Message | None, commit: bool) -> bool:
         if not self._events() & _WRITABLE:
             return False
-        header = Header(VERSION, self._producer, self._next, self._first, self._round, commit)
+        header = Header(
+            PROTOCOL_VERSION, self._producer, self._next, self._first, self._round, commit
+        )
         try:
             if message is None:
                 self._socket.send(_encode(header), _LAST)

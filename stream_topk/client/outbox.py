@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import zmq
 
+from stream_topk.batch.batch import Array, Batch
+from stream_topk.batch.slicing import concatenate, form_of, is_late
 from stream_topk.client.keys import ClientKey
 from stream_topk.client.link import Link, Message
 from stream_topk.client.packing import ANY_SHARD, Packer, Part, Reducer
-from stream_topk.schema.batch import Array, Batch
-from stream_topk.schema.lane import SMALL_BYTES, Lane
-from stream_topk.schema.splicing import concatenate, form_of, is_late
+from stream_topk.wire.matrix_buffer import SMALL_BYTES, MatrixBuffer
 
 GATHER_BYTES = 1 << 20
 KEPT_REASONS = 5
@@ -50,7 +50,7 @@ class Outbox:
         self._groups: dict[Hashable, list[Batch]] = {}
         self._gathered_bytes = self._unhurried_bytes = self._turn = 0
         self._gathered_since = self._lane_since = 0.0
-        self._lane: Lane | None = None
+        self._lane: MatrixBuffer | None = None
         self._lane_is_stale = True
         self._roomy = capacity - 2 * (self._gather_limit + SMALL_BYTES)
         self._forms_with_ids: dict[bool, Hashable] = {}
@@ -84,7 +84,7 @@ class Outbox:
     def expect_more_like(self, batch: Batch) -> None:
         # An idle lane is replaced at most once between seals, in case two forms alternate.
         if self._lane_is_stale and not (self._lane and self._lane.ends):
-            self._lane, self._lane_is_stale = Lane(batch, self._gather_limit), False
+            self._lane, self._lane_is_stale = MatrixBuffer(batch, self._gather_limit), False
 
     def gather(self, batch: Batch, weight: int) -> None:
         """Take a small, detached batch."""

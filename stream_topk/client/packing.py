@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from stream_topk.schema.batch import Array, Batch, as_list
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.packed import pack
-from stream_topk.schema.splicing import detach, take
-from stream_topk.schema.wire import MAX_BODY_BYTES, Buffer, Terms
+from stream_topk.batch.batch import Array, Batch, as_list
+from stream_topk.batch.slicing import detach, take
+from stream_topk.errors import InputError
+from stream_topk.wire.messages import MAX_BODY_BYTES, Buffer, Terms
+from stream_topk.wire.packed import pack
 
 if TYPE_CHECKING:
-    from stream_topk.metrics.confidence import Sampler
+    from stream_topk.metrics.estimate.signals import Sampler
 
 NARROW_BYTES = 128
 """Rows up to this size are shipped whole: reducing them would save next to nothing."""
@@ -70,8 +70,8 @@ class Reducer:
 
     @cached_property
     def _kernels(self) -> "tuple[Callable[[Batch, int], Batch], Sampler]":
-        from stream_topk.metrics.confidence import Sampler
-        from stream_topk.metrics.reduction import reduce
+        from stream_topk.metrics.estimate.signals import Sampler
+        from stream_topk.metrics.ranking.reduction import reduce
 
         return reduce, Sampler()
 

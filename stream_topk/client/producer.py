@@ -17,16 +17,16 @@ from typing import Any, Self
 import numpy as np
 import zmq
 
+from stream_topk.batch.batch import Batch
+from stream_topk.batch.read.arguments import read_batch
+from stream_topk.batch.slicing import detach
 from stream_topk.client.keys import load_key
 from stream_topk.client.outbox import Outbox, log
 from stream_topk.client.packing import LARGE_BYTES
-from stream_topk.schema.batch import Batch
-from stream_topk.schema.errors import DeliveryError, InputError
-from stream_topk.schema.lane import SMALL_BYTES, Lane
-from stream_topk.schema.reading import read_batch
-from stream_topk.schema.settings import DEFAULT_STREAM
-from stream_topk.schema.splicing import detach
-from stream_topk.schema.wire import DEFAULT_ADDRESS, check_stream, late_batch
+from stream_topk.errors import DeliveryError, InputError
+from stream_topk.settings.names import DEFAULT_ADDRESS, DEFAULT_STREAM
+from stream_topk.wire.matrix_buffer import SMALL_BYTES, MatrixBuffer
+from stream_topk.wire.messages import check_stream, late_batch
 
 LINGER_SECONDS = 0.05
 """The longest that a send waits for company."""
@@ -104,7 +104,7 @@ class Producer:
             return
         size = 0 if batch.scores is None else batch.scores.nbytes
         outbox = self._outbox or self._connected()
-        if Lane.suits(batch):
+        if MatrixBuffer.suits(batch):
             with self._lock:
                 outbox.expect_more_like(batch)
         reducer = outbox.reducer

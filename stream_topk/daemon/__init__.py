@@ -1,1 +1,1 @@
-"""The asyncio service: ingest, commits, HTTP and notifications."""
+"""The asyncio service: pump, commits, HTTP and notifications."""

@@ -11,8 +11,8 @@ import zmq.auth
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
-from stream_topk.schema.config import Config
-from stream_topk.schema.errors import InputError
+from stream_topk.errors import InputError
+from stream_topk.settings.daemon import Config
 
 SERVER_KEY, CLIENTS, TOKEN = "server.key_secret", "clients", "token"
 SHORTEST_TOKEN = 16

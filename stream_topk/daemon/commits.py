@@ -12,20 +12,20 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 
 from stream_topk.daemon.engine import Engine
-from stream_topk.daemon.ingest import Ingest
-from stream_topk.daemon.intake import log
 from stream_topk.daemon.publishing import QUICKEST_SECONDS, Publishing
-from stream_topk.monitor.sequence import Progress, stored
-from stream_topk.store.state import Store
+from stream_topk.daemon.receive.intake import log
+from stream_topk.daemon.receive.pump import SocketPump
+from stream_topk.store.store import Store
+from stream_topk.wire.sequence import Progress, stored
 
 TICK_SECONDS = 1.0
 RETRY_SECONDS = 0.5
 
 
 class Commits:
-    def __init__(self, engine: Engine, store: Store, ingest: Ingest, publishing: Publishing):
+    def __init__(self, engine: Engine, store: Store, pump: SocketPump, publishing: Publishing):
         self._engine, self._store = engine, store
-        self._ingest, self._publishing = ingest, publishing
+        self._pump, self._publishing = pump, publishing
         self._disk = ThreadPoolExecutor(1, "stream-topk-commit")
         self._progress: dict[str, Progress | None] = {}
         self._frame: pl.DataFrame | None = None
@@ -83,7 +83,7 @@ class Commits:
         await asyncio.wrap_future(self._disk.submit(self._store.commit))
         if self._progress:
             engine.commit_seconds = time.monotonic() - began
-            self._ingest.answer(self._ingest.dialogue.acknowledge(self._progress))
+            self._pump.answer(self._pump.acknowledger.acknowledge(self._progress))
             self._progress = {}
         if self._frame is not None:
             self._publishing.publish(self._frame)

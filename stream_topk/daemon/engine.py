@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from stream_topk.daemon.intake import Intake
-from stream_topk.daemon.sockets import Sockets
+from stream_topk.daemon.receive.intake import Intake
+from stream_topk.daemon.receive.sockets import Sockets
 from stream_topk.monitor.monitor import Monitor
-from stream_topk.schema.config import Config
+from stream_topk.settings.daemon import Config
 
 Result = TypeVar("Result")
 

@@ -15,10 +15,11 @@ import msgspec
 import polars as pl
 import zmq
 
+from stream_topk.errors import InputError, import_extra
+from stream_topk.monitor.alerts.alert import ALERTS_FILE, FIRING, Alert, Notification
 from stream_topk.monitor.journal import MAX_OUTBOX, receiver_of
-from stream_topk.schema.alerting import ALERTS_FILE, FIRING, PAGE, Alert, Notification
-from stream_topk.schema.errors import InputError, import_extra
-from stream_topk.store.sink import write_frame
+from stream_topk.settings.alerts import PAGE
+from stream_topk.store.parquet.sink import write_frame
 from stream_topk.views.export import json_rows
 from stream_topk.views.text import inert
 

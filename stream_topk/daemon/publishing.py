@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from stream_topk.daemon.engine import Engine
-from stream_topk.daemon.intake import log
-from stream_topk.metrics.evaluator import Evaluator
-from stream_topk.schema.settings import DEFAULT_STREAM
-from stream_topk.store.folder import SNAPSHOT
-from stream_topk.store.sink import write_frame
-from stream_topk.store.state import Store
+from stream_topk.daemon.receive.intake import log
+from stream_topk.database.folder import SNAPSHOT
+from stream_topk.metrics.evaluator import Evaluator, state_of
+from stream_topk.settings.names import DEFAULT_STREAM
+from stream_topk.store.parquet.sink import write_frame
+from stream_topk.store.store import Store
 
 QUICKEST_SECONDS, SLOWEST_SECONDS = 0.2, 0.5
 """Between snapshots, and so between regular commits. Many strata make both costly, and rarer."""
@@ -52,7 +52,7 @@ class Publishing:
         differs = self._shown.keys() != evaluators.keys()
         shown = {}
         for stream, evaluator in sorted(evaluators.items()):
-            entry, outline = self._shown.get(stream), evaluator.outline(now)
+            entry, outline = self._shown.get(stream), state_of(evaluator).outline(now)
             if entry is None or stream in touched or entry[:2] != (evaluator, outline):
                 entry = _Shown(evaluator, outline, self._snapshot(stream, evaluator, now))
                 differs = True

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from stream_topk.batch.read.arguments import read_batch
 from stream_topk.monitor.monitor import Monitor
-from stream_topk.schema.config import Config
-from stream_topk.schema.reading import read_batch
-from stream_topk.schema.settings import DEFAULT_STREAM
+from stream_topk.settings.daemon import Config
+from stream_topk.settings.names import DEFAULT_STREAM
 
 _CASES = 200
 

@@ -15,13 +15,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from stream_topk.files.chunk import Chunk
+from stream_topk.errors import InputError, import_extra
+from stream_topk.files.cases.chunk import Chunk
+from stream_topk.files.cases.inputs import Input
 from stream_topk.files.formats.columnar import Scanned
 from stream_topk.files.formats.table import reading
-from stream_topk.files.inputs import Input
 from stream_topk.files.source import Progress, Source
-from stream_topk.metrics.evaluator import Evaluator
-from stream_topk.schema.errors import InputError, import_extra
+from stream_topk.metrics.evaluator import Evaluator, state_of
 
 TASKS_PER_WORKER = 8
 FEWEST_ROWS, MOST_ROWS = 500, 2_000_000
@@ -40,13 +40,13 @@ class CountTask:
     def new(self) -> Evaluator:
         evaluator = Evaluator(**self.settings)
         if self.history_seconds:
-            evaluator.keep_history(self.history_seconds)
+            state_of(evaluator).keep_history(self.history_seconds)
         return evaluator
 
     def __call__(self, work: Work, named: Sequence[tuple[str, str]] = ()) -> Evaluator:
         """`named` are strata that earlier cases have given places under `max_strata`."""
         evaluator = self.new()
-        evaluator.strata.adopt(named, capped=False)
+        state_of(evaluator).strata.adopt(named, capped=False)
         chunks = (
             (Chunk(frame, work, {}) for frame in work.frames()) if isinstance(work, Input) else work
         )
@@ -84,13 +84,13 @@ class _Merger:
 
     def merge_next(self) -> None:
         task, future = self.queue.popleft()
-        strata = self.total.strata
+        strata = state_of(self.total).strata
         with _blaming(task.name):
             counts = future.result()
             filled = self._overflowing(counts)
             if filled:
                 counts = self.pool.submit(self.count, task.work, strata.names[:]).result()
-        strata.adopt(counts.strata.names, capped=False)
+        strata.adopt(state_of(counts).strata.names, capped=False)
         self.total.merge(counts)
         if filled:
             cap = self.total.settings.max_strata
@@ -110,10 +110,10 @@ class _Merger:
 
     def _overflowing(self, counts: Evaluator) -> bool:
         """Whether these counts take a name past `max_strata` that the task did not know as full."""
-        for by in counts.strata.dimensions.keys() - self._full:
-            ours = self.total.strata.dimensions.get(by)
+        for by in state_of(counts).strata.dimensions.keys() - self._full:
+            ours = state_of(self.total).strata.dimensions.get(by)
             named = {} if ours is None else ours.named
-            new = sum(name not in named for name in counts.strata.dimensions[by].named)
+            new = sum(name not in named for name in state_of(counts).strata.dimensions[by].named)
             if len(named) + new > self.total.settings.max_strata:
                 return True
         return False

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.settings import Counting
+from stream_topk.errors import InputError
+from stream_topk.settings.counting import Counting
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,10 +13,10 @@ from urllib.parse import unquote, urlsplit
 
 import polars as pl
 
-from stream_topk.files.columns import natural
+from stream_topk.errors import InputError
 from stream_topk.files.formats.detect import BINARY_SUFFIXES, TEXT_SUFFIXES, suffix_of
 from stream_topk.files.formats.table import File, reading
-from stream_topk.schema.errors import InputError
+from stream_topk.files.infer.columns import natural
 
 log = logging.getLogger(__name__)
 

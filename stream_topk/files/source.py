@@ -12,19 +12,20 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from stream_topk.files import chemistry, doubts
-from stream_topk.files.chunk import Chunk
+from stream_topk.errors import InputError
+from stream_topk.files.by_id.grouping import group_cases, group_judgements
+from stream_topk.files.by_id.labels import join_by_id, join_by_row
+from stream_topk.files.by_id.partitions import by_id
+from stream_topk.files.cases import chemistry
+from stream_topk.files.cases.chunk import Chunk
+from stream_topk.files.cases.inputs import INPUT, Input
 from stream_topk.files.formats.detect import open_table
 from stream_topk.files.formats.lines import Lines
-from stream_topk.files.formats.table import BLOCK_ROWS, File, Table, reading
-from stream_topk.files.grouping import group_cases, group_judgements
-from stream_topk.files.inputs import INPUT, Input
-from stream_topk.files.joining import join_by_id, join_by_row
+from stream_topk.files.formats.table import BLOCK_ROWS, File, FileTable, reading
+from stream_topk.files.infer import doubts
+from stream_topk.files.infer.plan import NO_PREDICTIONS, Row, plan_table
 from stream_topk.files.layout import Layout
-from stream_topk.files.partitions import by_id
 from stream_topk.files.paths import Paths, find_files, partition_values
-from stream_topk.files.plan import NO_PREDICTIONS, Row, plan_table
-from stream_topk.schema.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -181,17 +182,17 @@ def _weight(file: File) -> int:
     return 1 if file.remote else max(1, Path(file.path).stat().st_size)
 
 
-def _open(file: File, layout: Layout, scratch: Path, labels: bool) -> Table:
+def _open(file: File, layout: Layout, scratch: Path, labels: bool) -> FileTable:
     with reading(file.name):
         return open_table(file, layout, scratch, labels)
 
 
-def _planned(number: int, table: Table, layout: Layout, labels: bool) -> Input:
+def _planned(number: int, table: FileTable, layout: Layout, labels: bool) -> Input:
     with reading(table.file.name):
         return Input(number, table, plan_table(table, layout, labels), layout)
 
 
-def _find_beams(tables: list[Table], labels: list[Input], layout: Layout) -> None:
+def _find_beams(tables: list[FileTable], labels: list[Input], layout: Layout) -> None:
     """Plain lines are labels, unless the labels are given apart or `beam` says otherwise."""
     beams = [table for table in tables if isinstance(table, Lines)]
     if not beams or not (labels or layout.beam):

@@ -4,33 +4,33 @@ import os
 import time as clock
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 from uuid import uuid4
 
-import numpy as np
 import polars as pl
 
-from stream_topk.metrics import frames
-from stream_topk.metrics.comparison import reference, tallies_named
-from stream_topk.metrics.counter import Counter
-from stream_topk.metrics.smiles import smiles_matcher
-from stream_topk.schema.atomic import replacing
-from stream_topk.schema.batch import Array
-from stream_topk.schema.containers import is_many
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.reading import read_batch, read_labels
-from stream_topk.schema.settings import ALL, Counting, Match
-from stream_topk.schema.times import MICROSECONDS, read_time
+from stream_topk.atomic import replacing
+from stream_topk.batch.read.arguments import read_batch, read_labels
+from stream_topk.batch.read.containers import is_many
+from stream_topk.batch.read.times import MICROSECONDS, read_time
+from stream_topk.errors import InputError
+from stream_topk.metrics.figures import frames
+from stream_topk.metrics.figures.frames import Reference
+from stream_topk.metrics.ranking.molecules import check_match
+from stream_topk.metrics.reference import reference
+from stream_topk.metrics.saved import runs
+from stream_topk.metrics.state import EvaluatorState
+from stream_topk.settings.baseline import Figure, parse_baseline
+from stream_topk.settings.counting import Counting, Match
+from stream_topk.settings.names import ALL, DEFAULT_STREAM
 
-Strata = Iterable[tuple[str, str]] | None
+StratumNames = Iterable[tuple[str, str]] | None
 
 _USUAL = Counting()
 
 
-class Evaluator(Counter):
+class Evaluator:
     """Running top-k counts per stratum. Memory follows strata and buckets, not cases."""
-
-    _named = frames.name_frame([(ALL, ALL)])
 
     def __init__(
         self,
@@ -49,9 +49,14 @@ class Evaluator(Counter):
         max_waiting: int = _USUAL.max_waiting,
     ) -> None:
         given = locals()
-        super().__init__(Counting(**{name: given[name] for name in Counting.__struct_fields__}))
-        if match == "smiles":
-            smiles_matcher()  # A missing extra is better reported now than at the first batch.
+        settings = Counting(**{name: given[name] for name in Counting.__struct_fields__})
+        check_match(settings.match)
+        self._state = EvaluatorState(settings)
+
+    @property
+    def settings(self) -> Counting:
+        """The arguments of this evaluator, in their normal form."""
+        return self._state.settings
 
     def update(
         self,
@@ -70,11 +75,11 @@ class Evaluator(Counter):
         one mapping of candidate to score per case; or ready `ranks`. `by` maps a name to a stratum
         for each case or for the batch. A case with an id and no label waits for `update_labels`.
         """
-        self.count(read_batch(scores, labels, candidates, ranks, by, time, ids, True))
+        self._state.count(read_batch(scores, labels, candidates, ranks, by, time, ids, True))
 
     def update_labels(self, ids: Any, labels: Any) -> None:
         """Give the labels of cases that came, or will come, with these ids and no label."""
-        self.label(read_labels(ids, labels))
+        self._state.label(read_labels(ids, labels))
 
     def snapshot(
         self, baseline: Any = None, now: Any = None, *, anytime: bool = False
@@ -82,52 +87,59 @@ class Evaluator(Counter):
         """One row per window, stratum and k.
 
         `baseline` is a stratum `("heavy_atoms", "<=19")`, figures `{1: 0.70}` or `{1: (hits, n)}`,
-        or another Evaluator. Windows end at `now`. `anytime` adds an interval for lifetime rows
-        that stays valid however often one looks.
+        another Evaluator, or any text that `--baseline` takes. Windows end at `now`. `anytime` adds
+        an interval for lifetime rows that stays valid however often one looks.
         """
-        names, rows, windows = self._read([ALL, *self.settings.windows], now)
+        names, rows, windows = self._state.read([ALL, *self.settings.windows], _moment(now))
         compared = None
-        if baseline is not None:
-            compared = reference(self, baseline)
+        if (baseline := resolve_baseline(baseline)) is not None:
+            compared = reference_of(self, baseline)
             compared = compared._replace(rate=compared.rate[rows], n=compared.n[rows])
         return frames.snapshot(names, windows, self.settings, compared, anytime)
 
     def rank_distribution(
-        self, window: str = ALL, now: Any = None, only: Strata = None
+        self, window: str = ALL, now: Any = None, only: StratumNames = None
     ) -> pl.DataFrame:
         """Cases by stratum and rank: "1" to the depth, then "beyond", "absent" and "invalid"."""
-        names, _, windows = self._read([window], now, only)
+        names, _, windows = self._state.read([window], _moment(now), only)
         return frames.rank_distribution(names, windows[window])
 
     def failure_modes(
-        self, window: str = ALL, now: Any = None, only: Strata = None
+        self, window: str = ALL, now: Any = None, only: StratumNames = None
     ) -> pl.DataFrame:
         """Cases ranked first, within the largest k, further down, absent or invalid."""
-        names, _, windows = self._read([window], now, only)
+        names, _, windows = self._state.read([window], _moment(now), only)
         return frames.failure_modes(names, windows[window], self.settings.k[-1])
 
     def explain(self, baseline: "Evaluator") -> pl.DataFrame:
         """Why the total moved: each stratum's part through traffic mix and through its accuracy."""
         if not isinstance(baseline, Evaluator):
             raise InputError("give the Evaluator of an earlier run", "baseline")
-        names = list(dict.fromkeys(self.strata.names + baseline.strata.names))
+        names = list(dict.fromkeys(self._state.strata.names + baseline._state.strata.names))
         k = tuple(each for each in self.settings.k if each in baseline.settings.k)
-        before, after = tallies_named(baseline, names), tallies_named(self, names)
+        before, after = baseline._state.tallies_named(names), self._state.tallies_named(names)
         return frames.explanation(frames.name_frame(names if k else names[:1]), before, after, k)
 
-    def keep_history(self, bucket_seconds: float) -> None:
-        """From now on, keep changes by time bucket until `take_history` takes them."""
-        with self._lock:
-            self._counts.keep_history(round(bucket_seconds * MICROSECONDS))
+    def merge(self, *others: "Evaluator") -> Self:
+        """Add other evaluators' counts and waiting cases to this one. They are left as they are."""
+        for other in others:
+            if not isinstance(other, Evaluator):
+                raise InputError(f"give Evaluators, not {type(other).__name__}", "others")
+        self._state.merge(*(other._state for other in others))
+        return self
 
-    def take_history(self) -> pl.DataFrame:
-        """Additive changes since the last call. A bucket, stratum and k may come more than once."""
-        with self._lock:
-            self._counts.settle()
-            changes, self._counts.history = self._counts.history, []
-        nothing = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, self._counts.width))
-        starts, rows, tallies = map(np.concatenate, zip(nothing, *changes, strict=True))
-        return frames.history(self._names(), starts, rows, tallies, self.settings.k)
+    def audit(self) -> dict[str, int]:
+        """What limits and repeats have done, beside the counts."""
+        return self._state.audit()
+
+    def to_bytes(self, waiting: bool = True) -> bytes:
+        """The whole state. Without `waiting`, pending cases stay counted but cannot be labelled."""
+        return self._state.to_bytes(waiting)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, match: Match | None = None) -> Self:
+        """Read what `to_bytes` gave."""
+        return cls._holding(EvaluatorState.from_bytes(data, match))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state. A crash leaves the old file or the new one."""
@@ -137,33 +149,51 @@ class Evaluator(Counter):
     @classmethod
     def load(cls, path: str | os.PathLike[str], match: Match | None = None) -> Self:
         """Read what `save` wrote. To go on counting with a `match` function, give it again."""
-        try:
-            return cls.from_bytes(Path(path).read_bytes(), match)
-        except InputError as error:
-            raise InputError(error.problem, error.argument or str(path)) from None
+        return cls._holding(runs.read_saved(Path(path), match))
 
-    def _read(
-        self, windows: list[str], now: Any, only: Strata = None
-    ) -> tuple[pl.DataFrame, Array, dict[str, Array]]:
-        """The names, rows and tallies of the strata that have cases, in reading order."""
-        if is_many(now):
-            raise InputError("give one time", "now")
-        moment = clock.time() if now is None else int(read_time(now, "now")) / MICROSECONDS
-        with self._lock:
-            counts = self._as_of(moment)
-            if only is None:
-                rows = self.strata.order()
-                counts.settle()
-                rows = rows[np.isin(rows, counts.lifetime.rows) | (rows == 0)]
-            else:
-                found = (self.strata.find(*name) for name in dict.fromkeys(only))
-                rows = np.array([row for row in found if row is not None], np.int64)
-            tallies = {name: self._window(counts, name, moment, rows) for name in windows}
-            return self._names()[rows], rows, tallies
+    def __reduce__(self) -> tuple[Any, ...]:
+        _, arguments, history = self._state.__reduce__()
+        return type(self).from_bytes, arguments, history
 
-    def _names(self) -> pl.DataFrame:
-        """The name of each stratum row."""
-        with self._lock:
-            if added := self.strata.names[len(self._named) :]:
-                self._named = pl.concat([self._named, frames.name_frame(added)], rechunk=True)
-            return self._named
+    def __setstate__(self, history: Any) -> None:
+        self._state.__setstate__(history)
+
+    @classmethod
+    def _holding(cls, state: EvaluatorState) -> Self:
+        evaluator = cls.__new__(cls)
+        evaluator._state = state
+        return evaluator
+
+
+Baseline: TypeAlias = tuple[str, str] | dict[int, Figure] | Evaluator
+"""A baseline that is ready for use: a reference stratum, figures by k, or another run."""
+
+
+def state_of(evaluator: Evaluator) -> EvaluatorState:
+    """What an evaluator holds, for the rooms that count with it or store it."""
+    return evaluator._state
+
+
+def evaluator_of(state: EvaluatorState) -> Evaluator:
+    """The users' view of a state."""
+    return Evaluator._holding(state)
+
+
+def resolve_baseline(spec: Any, stream: str = DEFAULT_STREAM) -> Baseline | None:
+    """Any way of writing a baseline, checked, with a saved run read from disk."""
+    if spec is None or isinstance(spec, Evaluator):
+        return spec
+    parsed = parse_baseline(spec)
+    return evaluator_of(runs.read_stream(parsed, stream)) if isinstance(parsed, Path) else parsed
+
+
+def reference_of(evaluator: Evaluator, baseline: Baseline) -> Reference:
+    """The baseline's rate and cases for each of the evaluator's stratum rows and k."""
+    held = baseline._state if isinstance(baseline, Evaluator) else baseline
+    return reference(evaluator._state, held)
+
+
+def _moment(now: Any) -> float:
+    if is_many(now):
+        raise InputError("give one time", "now")
+    return clock.time() if now is None else int(read_time(now, "now")) / MICROSECONDS

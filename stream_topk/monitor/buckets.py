@@ -3,11 +3,12 @@
 import msgspec
 import numpy as np
 
-from stream_topk.metrics.counts import Counted
-from stream_topk.metrics.jit import bare_kernel, inlined
-from stream_topk.metrics.tally import add_tallies, hits_at
-from stream_topk.schema import batch
-from stream_topk.schema.batch import ABOVE, TIED, Array, Signals
+from stream_topk.batch import outcome
+from stream_topk.batch.batch import Array, Signals
+from stream_topk.batch.outcome import ABOVE, TIED
+from stream_topk.kernels.jit import bare_kernel, inlined
+from stream_topk.metrics.counts.counted import Counted
+from stream_topk.metrics.counts.tally import add_tallies, hits_at
 
 SECOND, MINUTE = 1_000_000, 60_000_000
 
@@ -119,7 +120,9 @@ def grown(table: Array, rows: int) -> Array:
 def _column(outcomes: Array, case: int, columns: Array) -> int:
     """Tied cases land among the misses, until their shares are moved."""
     above, last = outcomes[case, ABOVE], len(columns) - 1
-    place = last if (outcomes[case, TIED] > 0) & (above >= 0) else min(above - batch.EXPIRED, last)
+    place = (
+        last if (outcomes[case, TIED] > 0) & (above >= 0) else min(above - outcome.EXPIRED, last)
+    )
     column: int = columns[np.uint64(place)]
     return column
 

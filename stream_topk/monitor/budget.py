@@ -4,8 +4,8 @@ from functools import lru_cache
 from statistics import NormalDist
 
 from stream_topk.monitor.detector import Rule
-from stream_topk.schema.alerting import Alerting
-from stream_topk.schema.settings import seconds
+from stream_topk.settings.alerts import Alerting
+from stream_topk.settings.durations import seconds
 
 KINDS = {
     "accuracy": "accuracy",

@@ -13,8 +13,8 @@ from itertools import islice
 import msgspec
 import numpy as np
 
+from stream_topk.batch.batch import Array
 from stream_topk.monitor.buckets import HITS, INVALID, PENDING, SECOND, UNLABELLED, Bucket
-from stream_topk.schema.batch import Array
 
 COMPLETE = 0.99
 STRETCH_LABELS = 300

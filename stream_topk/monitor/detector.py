@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_topk.metrics.jit import bare_kernel, inlined
+from stream_topk.batch.batch import Array
+from stream_topk.kernels.jit import bare_kernel, inlined
 from stream_topk.monitor import dispersion
 from stream_topk.monitor.dispersion import inflation, measure
-from stream_topk.schema.batch import Array
 
 FALLS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
 """In log-odds below the bound."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.metrics.jit import inlined
+from stream_topk.kernels.jit import inlined
 
 BLOCKS = (1, 4, 16)
 OUTLIER = 9.0

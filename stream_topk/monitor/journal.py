@@ -9,10 +9,11 @@ from collections.abc import Mapping
 
 import msgspec
 
+from stream_topk.errors import InputError
+from stream_topk.monitor.alerts.alert import FIRING, RESOLVED, Alert, Notification
 from stream_topk.monitor.buckets import MINUTE
 from stream_topk.monitor.parts import Parts, records
-from stream_topk.schema.alerting import FIRING, PAGE, RESOLVED, Alert, Notification
-from stream_topk.schema.errors import InputError
+from stream_topk.settings.alerts import PAGE
 
 MAX_EVENTS, MAX_OUTBOX, MAX_LISTED = 20_000, 1000, 20
 TOGETHER = 30 * MINUTE

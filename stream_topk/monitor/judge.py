@@ -5,14 +5,14 @@ import math
 import msgspec
 import numpy as np
 
+from stream_topk.batch.batch import Array
 from stream_topk.monitor import buckets, wording
 from stream_topk.monitor.buckets import Bucket, grown, labelled_in
 from stream_topk.monitor.budget import KINDS, Budget
 from stream_topk.monitor.detector import CELL, FAIR_BUCKETS, Step, advance
 from stream_topk.monitor.reporter import Reporter
 from stream_topk.monitor.scores import TESTS
-from stream_topk.schema.alerting import Alerting
-from stream_topk.schema.batch import Array
+from stream_topk.settings.alerts import Alerting
 
 DAY = 1440.0
 MAX_MIX_STRATA = 1000

@@ -12,10 +12,10 @@ from urllib.parse import quote, unquote
 import msgspec
 import numpy as np
 
+from stream_topk.batch.batch import Array
+from stream_topk.errors import InputError, StoreError
 from stream_topk.monitor.buckets import HITS, INVALID, MISSES, Bucket, grown
 from stream_topk.monitor.parts import Parts, records
-from stream_topk.schema.batch import Array
-from stream_topk.schema.errors import InputError, StoreError
 
 MOST_ENTRIES, FEWEST_ENTRIES, MAX_CELLS = 128, 16, 500_000
 _PREFIX = "released/"

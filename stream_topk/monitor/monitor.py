@@ -4,17 +4,21 @@ loop all drive this one class, on one thread.
 
 import time as clock
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from stream_topk.metrics.comparison import baseline_counts
-from stream_topk.metrics.confidence import Sampler, signals
-from stream_topk.metrics.evaluator import Evaluator
+from stream_topk.batch.batch import Array, Batch, LateLabels
+from stream_topk.batch.outcome import ABOVE, REPEATED
+from stream_topk.batch.read.arguments import read_batch, read_labels
+from stream_topk.errors import InputError
+from stream_topk.metrics.estimate.signals import Sampler, signals
+from stream_topk.metrics.evaluator import Evaluator, reference_of, resolve_baseline, state_of
 from stream_topk.monitor import buckets, status
+from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.monitor.buckets import SECOND, Bucket
 from stream_topk.monitor.budget import Budget
 from stream_topk.monitor.journal import Journal
@@ -25,12 +29,8 @@ from stream_topk.monitor.pool import Names
 from stream_topk.monitor.reporter import Reporter
 from stream_topk.monitor.timeline import Timeline
 from stream_topk.monitor.watch import StreamState, Watch
-from stream_topk.schema.alerting import Alert
-from stream_topk.schema.batch import ABOVE, REPEATED, Array, Batch, LateLabels
-from stream_topk.schema.config import Config
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.reading import read_batch, read_labels
-from stream_topk.schema.settings import ALL, DEFAULT_STREAM
+from stream_topk.settings.daemon import Config
+from stream_topk.settings.names import ALL, DEFAULT_STREAM
 
 SETTLE = 1.5
 """Seconds without a case after which a backlog's bucket is taken to be whole."""
@@ -52,7 +52,9 @@ class Monitor:
     ) -> None:
         self.config = settings = config or Config()
         self.evaluators: dict[str, Evaluator] = {}
-        self._baseline_for = baseline_for or settings.baseline_of
+        self._baseline_for = baseline_for or cache(
+            lambda stream: resolve_baseline(settings.baseline_of(stream), stream)
+        )
         self._evaluator_for = evaluator_for or (lambda _: Evaluator(**settings.counting()))
         self._replay = replay
         self._parts = Parts()
@@ -141,7 +143,7 @@ class Monitor:
 
     def count(self, stream: str, batch: Batch, now: float, sent: float | None = None) -> None:
         """All or nothing. An untimed batch is dated `sent`, or else `now`."""
-        evaluator, watch = self.evaluator(stream), self._watch(stream)
+        evaluator, watch = state_of(self.evaluator(stream)), self._watch(stream)
         if self._replay and not watch.state.seen:
             watch.judge.reporter.timed = batch.time is not None
         if batch.time is None or not watch.judge.reporter.timed:
@@ -159,7 +161,7 @@ class Monitor:
         watch.vitals.batch(now, watch.state.seen, refused=False)
 
     def label(self, stream: str, labels: LateLabels, now: float) -> None:
-        evaluator, watch = self.evaluator(stream), self._watch(stream)
+        evaluator, watch = state_of(self.evaluator(stream)), self._watch(stream)
         for cases in evaluator.label(labels, now):
             watch.late(cases, len(evaluator.strata.names), now)
         watch.vitals.batch(now, watch.state.seen, refused=False)
@@ -194,7 +196,7 @@ class Monitor:
         if self._replay:
             return False
         for evaluator in self.evaluators.values():
-            evaluator.expire(now)
+            state_of(evaluator).expire(now)
         for watch in self._watches.values():
             watch.tick(now, settle)
         return self.journal.dirty or any(w.dirty or w.judge.dirty for w in self._watches.values())
@@ -276,15 +278,21 @@ class Monitor:
     def _names(self, stream: str) -> list[tuple[str, str]]:
         if observed := self._watches[stream].state.pool.names:
             return observed
-        return self.evaluators[stream].strata.names if stream in self.evaluators else [(ALL, ALL)]
+        return (
+            state_of(self.evaluators[stream]).strata.names
+            if stream in self.evaluators
+            else [(ALL, ALL)]
+        )
 
     def _baseline(self, stream: str) -> tuple[Array, Array]:
         baseline = self._baseline_for(stream)
         if baseline is None or stream not in self.evaluators:
             return NO_BASELINE
-        rate, n = baseline_counts(self.evaluators[stream], baseline)
+        rate, n = reference_of(self.evaluators[stream], baseline)[:2]
         if observed := self._watches[stream].state.pool.names:
-            rows = {name: row for row, name in enumerate(self.evaluators[stream].strata.names)}
+            rows = {
+                name: row for row, name in enumerate(state_of(self.evaluators[stream]).strata.names)
+            }
             places = np.array([rows.get(name, -1) for name in observed])
             rate, n = np.where(places[:, None] < 0, np.nan, rate[places]), n[places]
         return np.array(rate, np.float64, order="C"), np.array(n, np.float64, order="C")

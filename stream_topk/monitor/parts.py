@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from stream_topk.errors import StoreError
 from stream_topk.monitor.detector import CELL
-from stream_topk.schema.errors import StoreError
 
 VERSION = 1
 BLOCK = 8192

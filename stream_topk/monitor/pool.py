@@ -12,7 +12,7 @@ import numpy as np
 
 from stream_topk.monitor.buckets import INVALID, MINUTE, Bucket
 from stream_topk.monitor.ledger import Release
-from stream_topk.schema.settings import ALL
+from stream_topk.settings.names import ALL
 
 PATIENCE = 50.0
 """Seconds that a bucket waits for the cohorts of idle shards."""

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
+from stream_topk.monitor.alerts.alert import FIRING, Alert, stratum_phrase
 from stream_topk.monitor.buckets import Bucket
 from stream_topk.monitor.journal import Journal
 from stream_topk.monitor.wording import Finding
-from stream_topk.schema.alerting import FIRING, SEVERITY, Alert, stratum_phrase
+from stream_topk.settings.alerts import SEVERITY
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -7,10 +7,11 @@ cut, in either direction, is a change in the model's confidence.
 import msgspec
 import numpy as np
 
-from stream_topk.metrics.confidence import SIGNALS
-from stream_topk.metrics.jit import bare_kernel
+from stream_topk.batch.batch import Array
+from stream_topk.batch.outcome import ABOVE, INVALID
+from stream_topk.kernels.jit import bare_kernel
+from stream_topk.metrics.estimate.signals import SIGNALS
 from stream_topk.monitor.buckets import PROBED, PROBED_INVALID, Bucket, grown
-from stream_topk.schema.batch import ABOVE, INVALID, Array
 
 QUANTILES = (0.05, 0.3, 0.7, 0.95)
 TESTS = [(signal, "below" if at < 0.5 else "above") for signal in SIGNALS for at in QUANTILES]

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from stream_topk.batch.batch import Array
 from stream_topk.monitor.buckets import grown
 from stream_topk.monitor.detector import FAIR_BUCKETS, FAIR_CASES, FALLS, ODDS
 from stream_topk.monitor.judge import DAY
 from stream_topk.monitor.scores import TESTS
 from stream_topk.monitor.watch import Watch
-from stream_topk.schema.batch import Array
 
 TOO_THIN = 0.25
 """A stratum that could not show a drop of this much within a day is too thin to watch."""

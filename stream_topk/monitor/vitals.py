@@ -7,8 +7,8 @@ from stream_topk.monitor import wording
 from stream_topk.monitor.buckets import INVALID, SECOND, Bucket
 from stream_topk.monitor.judge import Judge
 from stream_topk.monitor.pulse import MONTH, Pulse
-from stream_topk.schema.alerting import Alerting
-from stream_topk.schema.settings import seconds
+from stream_topk.settings.alerts import Alerting
+from stream_topk.settings.durations import seconds
 
 REFUSALS_PER_BUCKET = 5
 _NO_COUNTS = np.zeros((0, 0))

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 import msgspec
 import numpy as np
 
-from stream_topk.metrics.confidence import SIGNALS
-from stream_topk.metrics.counts import Counted
+from stream_topk.batch.batch import Array, Signals
+from stream_topk.metrics.counts.counted import Counted
+from stream_topk.metrics.estimate.signals import SIGNALS
 from stream_topk.monitor.buckets import (
     INVALID,
     MINUTE,
@@ -27,9 +28,8 @@ from stream_topk.monitor.pool import Names, Pool
 from stream_topk.monitor.scores import Cuts
 from stream_topk.monitor.timeline import OpenBuckets, Timeline
 from stream_topk.monitor.vitals import Vitals, VitalSigns, moment
-from stream_topk.schema.batch import Array, Signals
-from stream_topk.schema.config import Config
-from stream_topk.schema.settings import seconds
+from stream_topk.settings.daemon import Config
+from stream_topk.settings.durations import seconds
 
 _BUSY, _IDLE = 1.0, 30.0
 """Seconds between looks at the waiting cohorts."""

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from stream_topk.metrics.intervals import estimate, kitagawa
+from stream_topk.batch.batch import Array
+from stream_topk.metrics.figures.intervals import estimate, kitagawa
+from stream_topk.monitor.alerts.alert import stratum_phrase
 from stream_topk.monitor.scores import TESTS
-from stream_topk.schema.alerting import stratum_phrase
-from stream_topk.schema.batch import Array
 
 STANDS_OUT = 0.3
 """On a scale from a stratum's fair share of a fall, 0, to all of it, 1."""

@@ -5,26 +5,33 @@ from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from time import time
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 import polars as pl
 
-from stream_topk.metrics.evaluator import Evaluator
-from stream_topk.schema.baseline import Figure, parse_baseline
-from stream_topk.schema.config import Config
-from stream_topk.schema.errors import InputError
-from stream_topk.schema.settings import DEFAULT_STREAM
-from stream_topk.store.database import Contents, Database, read_contents
-from stream_topk.store.folder import DATABASE, HISTORY, JOURNALS, SNAPSHOT, WAITING, lock
-from stream_topk.store.history import History, outbox_entry
-from stream_topk.store.logs import stream_logs
-from stream_topk.store.rollup import MINUTE, SCHEMA, minute_rows
-from stream_topk.store.shards import counts_in, counts_parts, stream_owner
-from stream_topk.store.sink import parquet_bytes, write_bytes
+from stream_topk.atomic import write_bytes
+from stream_topk.database.folder import DATABASE, HISTORY, JOURNALS, SNAPSHOT, WAITING, lock
+from stream_topk.database.owners import counts_parts, stream_owner
+from stream_topk.database.sqlite import Database, read_contents
+from stream_topk.errors import InputError
+from stream_topk.metrics.evaluator import (
+    Baseline,
+    Evaluator,
+    evaluator_of,
+    resolve_baseline,
+    state_of,
+)
+from stream_topk.metrics.saved.runs import read_any, states_in
+from stream_topk.metrics.state import EvaluatorState
+from stream_topk.settings.baseline import parse_baseline
+from stream_topk.settings.daemon import Config
+from stream_topk.settings.names import DEFAULT_STREAM
+from stream_topk.store.history.files import History, outbox_entry
+from stream_topk.store.history.rollup import MINUTE, SCHEMA, minute_rows
+from stream_topk.store.parquet.sink import parquet_bytes
+from stream_topk.store.waiting import stream_logs
 
-Baseline: TypeAlias = tuple[str, str] | dict[int, Figure] | Evaluator
-"""What `Evaluator.snapshot` takes."""
 Place: TypeAlias = str | PathLike[str]
 
 # Owners of parts in the database, beside those of counts.
@@ -35,21 +42,8 @@ REPLACEABLE = ("run", "replaceable")
 
 def load_run(place: Place) -> dict[str, Evaluator]:
     """The counts of each stream in a data folder, or in a file from `Evaluator.save`."""
-    return counts_in(read_any(Path(place)).parts)
-
-
-def read_any(path: Path) -> Contents:
-    """The database of a data folder, given it or a file in it; or a saved evaluator as one."""
-    if path.is_file() and path.name not in (DATABASE, SNAPSHOT):
-        parts = {stream_owner(DEFAULT_STREAM): Evaluator.load(path).all_parts()}
-        return Contents(str(path.resolve()), 0, parts)
-    folder = path.parent if path.is_file() else path
-    if not (folder / DATABASE).is_file():
-        problem = f"holds no {DATABASE}" if folder.is_dir() else "does not exist"
-        raise InputError(
-            f"{path} {problem}; give a daemon's data folder, or one written by eval --out"
-        )
-    return read_contents(folder)
+    states = states_in(read_any(Path(place)).parts)
+    return {stream: evaluator_of(state) for stream, state in states.items()}
 
 
 def write_run(place: Place, evaluator: Evaluator, baseline: Baseline | None = None) -> None:
@@ -58,9 +52,9 @@ def write_run(place: Place, evaluator: Evaluator, baseline: Baseline | None = No
     snapshot = snapshot_of({DEFAULT_STREAM: evaluator}, {DEFAULT_STREAM: baseline})
     # A copy that keeps its waiting cases in files, so that a daemon can carry on from here.
     logs = stream_logs(folder, DEFAULT_STREAM)
-    copy = Evaluator.restore({}, evaluator.settings, logs)
+    copy = EvaluatorState.restore({}, evaluator.settings, logs)
     copy.keep_history(MINUTE)
-    copy.merge(evaluator)
+    copy.merge(state_of(evaluator))
     changes = {(stream_owner(DEFAULT_STREAM), name): data for name, data in copy.changes().items()}
     changes |= {REPLACEABLE: b"", (BASELINES, DEFAULT_STREAM): baseline_bytes(baseline)}
     with lock(folder):
@@ -94,25 +88,6 @@ def read_history(place: Place) -> pl.LazyFrame:
     return pl.scan_parquet(files, glob=False) if files else SCHEMA.to_frame().lazy()
 
 
-def load_baseline(spec: Any, stream: str = DEFAULT_STREAM) -> Baseline | None:
-    """Any way of writing a baseline, as `Evaluator.snapshot` takes it."""
-    if spec is None or isinstance(spec, Evaluator):
-        return spec
-    parsed = parse_baseline(spec)
-    if not isinstance(parsed, Path):
-        return parsed
-    run = load_run(parsed)
-    if (evaluator := counterpart(run, stream)) is None:
-        found = ", ".join(map(repr, run)) or "none"
-        raise InputError(f"{parsed} has no stream {stream!r}; its streams: {found}", "baseline")
-    return evaluator
-
-
-def counterpart(run: dict[str, Evaluator], stream: str) -> Evaluator | None:
-    """The part of a saved run that a stream is compared with: its namesake, or the only one."""
-    return next(iter(run.values())) if len(run) == 1 else run.get(stream)
-
-
 def saved_baseline(place: Place, stream: str = DEFAULT_STREAM) -> Baseline | None:
     """The baseline that a folder's snapshot of a stream was made with."""
     return baseline_from(read_any(Path(place)).parts.get(BASELINES, {}).get(stream))
@@ -128,7 +103,7 @@ def baseline_bytes(baseline: Baseline | None) -> bytes:
 def baseline_from(stored: bytes | None) -> Baseline | None:
     """The reverse of `baseline_bytes`."""
     spec = msgspec.msgpack.decode(stored) if stored else None
-    return Evaluator.from_bytes(spec) if isinstance(spec, bytes) else load_baseline(spec)
+    return Evaluator.from_bytes(spec) if isinstance(spec, bytes) else resolve_baseline(spec)
 
 
 def _remove_earlier_run(folder: Path) -> None:

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from stream_topk.views import text
 from stream_topk.views.status import gist, onset, place, watch_words, window_name
 from stream_topk.views.tables import FAILURE_MODES
-from stream_topk.views.terminal import aligned_lines
+from stream_topk.views.terminal.printing import aligned_lines
 from stream_topk.views.trend import spark_heights
 
 ASSET_TYPES = {

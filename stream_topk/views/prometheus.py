@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from stream_topk.metrics.frames import name_frame
+from stream_topk.metrics.evaluator import state_of
+from stream_topk.metrics.figures.frames import name_frame
 from stream_topk.monitor.monitor import Monitor
-from stream_topk.schema.alerting import PAGE, SEVERITY
-from stream_topk.schema.settings import ALL
+from stream_topk.settings.alerts import PAGE, SEVERITY
+from stream_topk.settings.names import ALL
 
 PREFIX = "stream_topk_"
 FULL_NAMES = 10
@@ -75,7 +76,9 @@ class Readings:
 
     def __init__(self, monitor: Monitor, now: float) -> None:
         self.time = now
-        self.names = {name: each.strata.names[:] for name, each in monitor.evaluators.items()}
+        self.names = {
+            name: state_of(each).strata.names[:] for name, each in monitor.evaluators.items()
+        }
         self.audits = {name: each.audit() for name, each in monitor.evaluators.items()}
         self.last_seen = [(stream, *monitor.last_seen(stream)) for stream in monitor.evaluators]
         self.detectors = monitor.watch_status()

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import polars as pl
 
-from stream_topk.schema.settings import MAX_K
+from stream_topk.settings.counting import MAX_K
 from stream_topk.views.tables import Table, key_columns, spelt
 from stream_topk.views.text import percent
 

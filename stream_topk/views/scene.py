@@ -9,10 +9,12 @@ from typing import Any
 
 import polars as pl
 
+from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.monitor.monitor import Monitor
-from stream_topk.schema.alerting import PAGE, WARN, Alert
-from stream_topk.schema.config import Config
-from stream_topk.schema.settings import ALL, seconds
+from stream_topk.settings.alerts import PAGE, WARN
+from stream_topk.settings.daemon import Config
+from stream_topk.settings.durations import seconds
+from stream_topk.settings.names import ALL
 from stream_topk.views import status
 from stream_topk.views.ranks import rank_bands
 from stream_topk.views.selection import Selection, matching, paged, worst_first

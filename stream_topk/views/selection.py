@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 
 import polars as pl
 
-from stream_topk.schema.alerting import PAGE, WARN
-from stream_topk.schema.settings import ALL
+from stream_topk.settings.alerts import PAGE, WARN
+from stream_topk.settings.names import ALL
 
 PAGE_SIZE = 20
 MAX_SEARCH = 200

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from stream_topk.schema.alerting import PAGE, WARN, Alert, Alerting
-from stream_topk.schema.settings import ALL, seconds
+from stream_topk.monitor.alerts.alert import Alert
+from stream_topk.settings.alerts import PAGE, WARN, Alerting
+from stream_topk.settings.durations import seconds
+from stream_topk.settings.names import ALL
 from stream_topk.views.tables import overall
 from stream_topk.views.text import count, inert, percent, plural, span, stratum_name
 

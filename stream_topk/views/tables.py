@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from stream_topk.schema.settings import ALL, DEFAULT_STREAM, Counting
+from stream_topk.settings.counting import Counting
+from stream_topk.settings.names import ALL, DEFAULT_STREAM
 from stream_topk.views.text import (
     NOTHING,
     count,

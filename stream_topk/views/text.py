@@ -3,8 +3,8 @@
 import math
 from datetime import UTC, datetime
 
-from stream_topk.schema.alerting import stratum_phrase
-from stream_topk.schema.settings import ALL
+from stream_topk.monitor.alerts.alert import stratum_phrase
+from stream_topk.settings.names import ALL
 
 NOTHING = "-"
 

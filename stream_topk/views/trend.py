@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from stream_topk.metrics.intervals import wilson
+from stream_topk.metrics.figures.intervals import wilson
 
 Key = tuple[str, str]
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from stream_topk import Config, Monitor, Producer
 from stream_topk.store.runs import load_run, read_history
-from stream_topk.store.state import Store
+from stream_topk.store.store import Store
 from tests.bench.resources import apart, megabytes, on_disk, resident
 from tests.bench.timing import duration, row, table
 from tests.daemons import PATIENCE, Daemon

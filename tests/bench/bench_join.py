@@ -56,7 +56,7 @@ def timed(step, rounds):
 
 def ours(folder, seed, waiting):
     from stream_topk import Config
-    from stream_topk.store.state import Store
+    from stream_topk.store.store import Store
 
     cases, config = Cases(seed), Config(data=folder, k=5)
     with closing(Store(config)) as store:
@@ -81,7 +81,7 @@ def ours(folder, seed, waiting):
 
 def reopening(folder):
     from stream_topk import Config
-    from stream_topk.store.state import Store
+    from stream_topk.store.store import Store
 
     start = time.perf_counter()
     with closing(Store(Config(data=folder, k=5))):

@@ -11,8 +11,9 @@ import polars as pl
 import psutil
 
 from stream_topk import Config, Evaluator, Monitor, Producer
-from stream_topk.daemon.summing import FleetSum
-from stream_topk.store.state import Store
+from stream_topk.daemon.fleet.summing import FleetSum
+from stream_topk.metrics.evaluator import state_of
+from stream_topk.store.store import Store
 from tests.bench.resources import on_disk
 from tests.bench.timing import duration, row, table
 from tests.daemons import PATIENCE, Daemon
@@ -102,7 +103,7 @@ def summing_costs(folder, random):
             fleet, rounds = FleetSum(monitor, store), []
             for _ in range(3):
                 shard.merge(filled(random, strata, config.counting()))
-                parts, start = shard.all_parts(), time.perf_counter()
+                parts, start = state_of(shard).all_parts(), time.perf_counter()
                 for number in range(shards):
                     fleet.take(str(number), {"default": parts})
                 fleet.settle(now, complete=True)

@@ -14,15 +14,16 @@ import msgspec
 import numpy as np
 
 from stream_topk import Config, Monitor
+from stream_topk.batch.read.arguments import read_batch
+from stream_topk.batch.slicing import detach
 from stream_topk.client.packing import Reducer
-from stream_topk.daemon.dialogue import Dialogue
-from stream_topk.daemon.intake import Intake
-from stream_topk.metrics.tally import CASES
-from stream_topk.monitor.sequence import Sequences
-from stream_topk.schema.packed import pack
-from stream_topk.schema.reading import read_batch
-from stream_topk.schema.splicing import detach
-from stream_topk.schema.wire import Terms, late_batch
+from stream_topk.daemon.receive.acknowledger import Acknowledger
+from stream_topk.daemon.receive.intake import Intake
+from stream_topk.metrics.counts.tally import CASES
+from stream_topk.metrics.evaluator import state_of
+from stream_topk.wire.messages import Terms, late_batch
+from stream_topk.wire.packed import pack
+from stream_topk.wire.sequence import Sequences
 from tests.daemon.samples import is_labels, sends_of_every_form
 
 ODD_NUMBERS = [0, 1, -1, -3, -4, -5, -6, -100, 2, 127, 2**30, 2**31 - 1, -(2**31), 2**62]
@@ -91,7 +92,10 @@ def mutated(body, rng):
 def totals(monitor, now):
     """Each stream's overall tally and waiting labels, where it has any."""
     states = {
-        stream: (*each.tallies(now=now)[0].tolist(), *each._join.ledger.counts.tolist())
+        stream: (
+            *state_of(each).tallies(now=now)[0].tolist(),
+            *state_of(each).join.index.counts.tolist(),
+        )
         for stream, each in monitor.evaluators.items()
     }
     return {stream: state for stream, state in states.items() if any(state)}
@@ -113,7 +117,7 @@ def one_life(messages, bodies, rng, fates):
     monitor, now = Monitor(CONFIG), 1.7e9
     intake = Intake(CONFIG, monitor, Sequences(CONFIG.max_producers, {}), {})
     intake.problem = None
-    dialogue, after = Dialogue(CONFIG, intake), {}
+    dialogue, after = Acknowledger(CONFIG, intake), {}
     for number in range(1, messages + 1):
         now += 0.1
         body, before, counters = mutated(rng.choice(bodies), rng), after, dict(intake.counters)

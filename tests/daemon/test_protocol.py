@@ -6,8 +6,8 @@ from pathlib import Path
 
 import zmq
 
-from stream_topk.schema.batch import as_list
-from stream_topk.schema.packed import pack, unpack
+from stream_topk.batch.batch import as_list
+from stream_topk.wire.packed import pack, unpack
 from tests.daemons import Embedded, overall
 
 ROOT = Path(__file__).parents[2]

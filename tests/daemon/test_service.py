@@ -10,8 +10,8 @@ import pytest
 import zmq
 
 from stream_topk import Config, InputError, Producer, serve
-from stream_topk.schema.errors import StoreError
-from stream_topk.schema.wire import MAX_PLAIN_BYTES
+from stream_topk.errors import StoreError
+from stream_topk.wire.messages import MAX_PLAIN_BYTES
 from tests.daemon.samples import assert_same, counted
 from tests.daemons import ANY_PORT, PATIENCE, Daemon, Embedded, fetch, overall, wait_until
 

@@ -3,7 +3,7 @@ import gzip
 import threading
 
 from stream_topk import Producer
-from stream_topk.daemon import metrics_routes
+from stream_topk.daemon.http import metrics_routes
 from tests.daemons import PATIENCE, Embedded
 from tests.views.exposition import Scrape
 

@@ -12,8 +12,8 @@ import yaml
 from stream_topk.cli.app import app
 from stream_topk.cli.keygen import keygen
 from stream_topk.daemon.access import is_loopback, load_keys
-from stream_topk.schema.alerting import Alerting
-from stream_topk.schema.config import Config, load_config
+from stream_topk.settings.alerts import Alerting
+from stream_topk.settings.daemon import Config, load_config
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 COMMENTED = (DEPLOY / "stream-topk.toml").read_text()

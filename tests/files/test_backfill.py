@@ -13,6 +13,7 @@ import pytest
 
 from stream_topk import InputError, evaluate
 from stream_topk.files import backfill
+from stream_topk.metrics.evaluator import state_of
 from tests.files.sample import FLAT, SETTINGS, counted, expected, frame_of, make_cases, write
 
 CASES = make_cases(600)
@@ -74,7 +75,7 @@ def test_labels_in_other_files_windows_and_history(tmp_path):
     assert spread.snapshot(now=1_700_000_600)[columns].equals(
         single.snapshot(now=1_700_000_600)[columns]
     )
-    history = spread.take_history().filter(by="all", k=1)
+    history = state_of(spread).take_history().filter(by="all", k=1)
     assert (history["n"].sum(), history["time"].n_unique()) == (500, 11)
 
 

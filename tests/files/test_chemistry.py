@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from stream_topk import InputError, evaluate
-from stream_topk.files import chemistry
+from stream_topk.files.cases import chemistry
 from tests.files.sample import counted, overall, write
 
 MOLECULES = {

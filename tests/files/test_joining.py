@@ -3,7 +3,7 @@ import random
 import pytest
 
 from stream_topk import Evaluator, InputError, evaluate
-from stream_topk.files import partitions
+from stream_topk.files.by_id import partitions
 from stream_topk.files.layout import Layout
 from stream_topk.files.source import read_files
 from tests.files.sample import FLAT, NESTED, SETTINGS, counted, expected, make_cases, overall, write

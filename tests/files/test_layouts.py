@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_topk import InputError, evaluate
-from stream_topk.files import cells, partitions
+from stream_topk.files.by_id import partitions
+from stream_topk.files.cases import cells
 from tests.files.sample import (
     FLAT,
     NESTED,

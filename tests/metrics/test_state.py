@@ -10,10 +10,13 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from stream_topk import Evaluator, InputError
-from stream_topk.metrics import parts, smiles
-from stream_topk.schema.errors import StoreError
-from stream_topk.schema.settings import Counting
+from stream_topk.errors import StoreError
+from stream_topk.metrics.evaluator import state_of
+from stream_topk.metrics.ranking import molecules as smiles
+from stream_topk.metrics.saved import parts
+from stream_topk.settings.counting import Counting
 from tests.oracle import rows
+from tests.states import restored
 
 NOW = 1_800_000_000
 FROZEN = Path(__file__).parents[1] / "frozen" / "evaluator-1.topk"
@@ -57,7 +60,7 @@ def test_a_damaged_file_is_named(tmp_path, damage):
 
 
 def test_a_later_format_is_refused(monkeypatch):
-    monkeypatch.setattr(parts, "VERSION", 0)
+    monkeypatch.setattr(parts, "SAVED_VERSION", 0)
     with pytest.raises(StoreError, match="later release"):
         Evaluator.load(FROZEN)
 
@@ -116,23 +119,25 @@ def test_changed_parts_add_up_to_all_parts():
     for step in range(60):
         strata = np.arange(50 * step, 50 * step + 60)
         evaluator.update(ranks=strata + 1, by={"x": strata}, time=1e9 + 3 * step)
-        stored = {name: data for name, data in (stored | evaluator.changes()).items() if data}
-    assert stored == evaluator.all_parts()
-    assert evaluator.changes() == {}
+        stored = {
+            name: data for name, data in (stored | state_of(evaluator).changes()).items() if data
+        }
+    assert stored == state_of(evaluator).all_parts()
+    assert state_of(evaluator).changes() == {}
     now = 1e9 + 180
-    assert_frame_equal(Evaluator.restore(stored).snapshot(now=now), evaluator.snapshot(now=now))
+    assert_frame_equal(restored(stored).snapshot(now=now), evaluator.snapshot(now=now))
 
 
 def test_a_new_k_or_window_is_read_from_the_stored_counts():
     settings = Counting(k=(2, 20), bins={"atoms": (19,)}, windows=("10m",))
-    snapshot = Evaluator.restore(sample().all_parts(), settings).snapshot(now=NOW)
+    snapshot = restored(state_of(sample()).all_parts(), settings).snapshot(now=NOW)
     assert [(row["n"], row["hits"]) for row in rows(snapshot, window="10m")] == [(4, 2), (4, 2)]
 
 
 @pytest.mark.parametrize("change", [{"k": (21,)}, {"ties": "first"}, {"bins": {}}], ids=repr)
 def test_a_change_of_meaning_is_refused_by_name(change):
     with pytest.raises(InputError, match=f"^{next(iter(change))}: the stored counts"):
-        Evaluator.restore(sample().all_parts(), Counting(**{"bins": {"atoms": (19,)}} | change))
+        restored(state_of(sample()).all_parts(), Counting(**{"bins": {"atoms": (19,)}} | change))
 
 
 def test_threads_lose_no_case():

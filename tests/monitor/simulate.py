@@ -8,7 +8,7 @@ from stream_topk import Config, Monitor
 from stream_topk.monitor.budget import Budget
 from stream_topk.monitor.detector import CELL, Rule, Step, advance
 from stream_topk.monitor.judge import DAY, NO_BASELINE
-from stream_topk.schema.alerting import Alerting
+from stream_topk.settings.alerts import Alerting
 
 START = 1_700_000_040
 MONTH = 43_200

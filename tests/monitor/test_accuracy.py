@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from stream_topk import Config, Evaluator, Monitor
-from stream_topk.schema.reading import read_batch
+from stream_topk.batch.read.arguments import read_batch
 from tests.monitor.simulate import (
     START,
     fired,

@@ -4,12 +4,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from stream_topk import Config, Evaluator, InputError, Monitor
+from stream_topk import Config, InputError, Monitor
+from stream_topk.errors import StoreError
+from stream_topk.metrics.evaluator import state_of
 from stream_topk.monitor import journal
 from stream_topk.monitor.journal import receiver_of
-from stream_topk.schema.alerting import Alerting
-from stream_topk.schema.errors import StoreError
+from stream_topk.settings.alerts import Alerting
 from tests.monitor.simulate import START, fired, live, ranks_of, story
+from tests.states import restored
 
 HOOK = "http://127.0.0.1:1/hook"
 HOOKED = Config(alerts={"webhooks": [HOOK]})
@@ -32,7 +34,7 @@ def restarted(monitor, parts, config=None):
     again.restore(save(monitor, parts))
     for stream, evaluator in monitor.evaluators.items():
         again.evaluators[stream] = (
-            Evaluator.restore(evaluator.all_parts(), config) if config else evaluator
+            restored(state_of(evaluator).all_parts(), config) if config else evaluator
         )
     return again
 

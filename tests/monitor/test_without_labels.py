@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 
 from stream_topk import Config, Monitor
-from stream_topk.metrics.confidence import signals
-from stream_topk.metrics.reduction import reduce
-from stream_topk.schema.reading import read_batch
+from stream_topk.batch.read.arguments import read_batch
+from stream_topk.metrics.estimate.signals import signals
+from stream_topk.metrics.ranking.reduction import reduce
 from tests.monitor.simulate import START, fired, live, minute_of, replayed, story, timed
 
 

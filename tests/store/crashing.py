@@ -7,8 +7,8 @@ import time
 
 from stream_topk.cli.app import main
 from stream_topk.daemon.publishing import Publishing
-from stream_topk.store.database import Database
-from stream_topk.store.history import History
+from stream_topk.database.sqlite import Database
+from stream_topk.store.history.files import History
 
 # Each point: the method, and whether the kill comes once it has run.
 POINTS = {

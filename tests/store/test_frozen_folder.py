@@ -7,8 +7,9 @@ import zipfile
 from pathlib import Path
 
 from stream_topk import Producer
-from stream_topk.daemon.export import read_export
-from stream_topk.store.shards import counts_in
+from stream_topk.daemon.fleet.export import read_export
+from stream_topk.metrics.evaluator import evaluator_of
+from stream_topk.metrics.saved.runs import states_in
 from tests.daemons import PATIENCE, Embedded, overall
 from tests.oracle import rows
 from tests.store.traffic import history_of
@@ -33,7 +34,7 @@ def test_a_daemon_carries_on_from_the_frozen_folder(tmp_path):
 
 def test_the_frozen_export_is_read():
     export = read_export((FROZEN / "export-1.msgpack").read_bytes())
-    total = rows(counts_in(export.contents.parts)["default"].snapshot())
+    total = rows(evaluator_of(states_in(export.contents.parts)["default"]).snapshot())
     assert [(row["n"], row["hits"], row["pending"]) for row in total] == [
         (3, 1, 2),
         (3, 2, 2),

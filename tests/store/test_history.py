@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stream_topk.schema.config import Config
-from stream_topk.schema.errors import StoreError
-from stream_topk.store import history as history_module
-from stream_topk.store.database import Database
-from stream_topk.store.history import History, outbox_entry
-from stream_topk.store.rollup import COUNTS, minute_rows, summed
+from stream_topk.database.sqlite import Database
+from stream_topk.errors import StoreError
+from stream_topk.settings.daemon import Config
+from stream_topk.store.history import files as history_module
+from stream_topk.store.history.files import History, outbox_entry
+from stream_topk.store.history.rollup import COUNTS, minute_rows, summed
 
 DAY = 86400
 START = 20_000 * DAY

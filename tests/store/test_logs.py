@@ -3,8 +3,8 @@ import os
 import numpy as np
 import pytest
 
-from stream_topk.schema.errors import StoreError
-from stream_topk.store.logs import FileLog
+from stream_topk.errors import StoreError
+from stream_topk.store.waiting import FileLog
 
 
 def filled(folder, size=1000):

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 from pyarrow import parquet
 
-from stream_topk.store import thrift
-from stream_topk.store.rotation import next_version
-from stream_topk.store.sink import parquet_bytes, write_frame
+from stream_topk.store.parquet import thrift
+from stream_topk.store.parquet.rotation import next_version
+from stream_topk.store.parquet.sink import parquet_bytes, write_frame
 
 
 def table(rows: int, seed: int) -> pl.DataFrame:

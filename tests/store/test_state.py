@@ -6,10 +6,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from stream_topk import Config, Evaluator, InputError
-from stream_topk.schema.errors import StoreError
+from stream_topk.database.sqlite import Database
+from stream_topk.errors import StoreError
+from stream_topk.metrics.evaluator import resolve_baseline, state_of
 from stream_topk.store import runs
-from stream_topk.store.database import Database
-from stream_topk.store.state import Store
+from stream_topk.store.store import Store
 from tests.oracle import rows
 from tests.store.traffic import history_of
 
@@ -86,7 +87,7 @@ def test_a_refused_folder_is_left_as_it_was(tmp_path):
 
 def test_a_written_run_is_what_a_daemon_writes(tmp_path):
     evaluator = Evaluator()
-    evaluator.keep_history(60)
+    state_of(evaluator).keep_history(60)
     evaluator.update(SCORES, [0, 1], time=["2020-01-01T00:00:30", "2020-01-01T00:01:30"])
     evaluator.update(SCORES, ids=["a", "b"], time="2020-01-01T00:01:40")
     for baseline in [{1: (7, 10)}, ("region", "eu"), None, evaluator]:
@@ -94,7 +95,7 @@ def test_a_written_run_is_what_a_daemon_writes(tmp_path):
         saved = runs.saved_baseline(tmp_path)
         snapshot = pl.read_parquet(tmp_path / "snapshot.parquet").drop("stream")
         assert_frame_equal(snapshot, evaluator.snapshot(baseline))
-        assert_frame_equal(snapshot, runs.load_baseline(tmp_path).snapshot(saved))
+        assert_frame_equal(snapshot, resolve_baseline(tmp_path).snapshot(saved))
     history = runs.read_history(tmp_path).filter(k=1).sort("time").collect()
     assert history.select("seconds", "n", "hits", "pending").rows() == [
         (60, 1, 1, 0),
@@ -127,6 +128,6 @@ def test_each_stream_is_compared_with_its_namesake_in_a_saved_run(tmp_path):
         assert lifetime(store.baseline("b"), "n") == [2, 2, 2]
         assert store.baseline("c") is None
     with pytest.raises(InputError, match="no stream 'c'; its streams: 'a', 'b'"):
-        runs.load_baseline(tmp_path / "earlier", "c")
+        resolve_baseline(tmp_path / "earlier", "c")
     with pytest.raises(InputError, match="does not exist"):
-        runs.load_baseline(str(tmp_path / "absent"))
+        resolve_baseline(str(tmp_path / "absent"))

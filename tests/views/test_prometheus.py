@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 
 from stream_topk import Config, Evaluator, Monitor
-from stream_topk.schema.alerting import Alert
+from stream_topk.metrics.evaluator import state_of
+from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.views.prometheus import MAX_NAMED_ALERTS, Readings, stream_metrics
 from tests.views.exposition import AWKWARD_NAMES, Scrape
 
@@ -91,7 +92,7 @@ def test_an_aggregator_keeps_its_series_when_its_sum_is_rebuilt_in_another_order
         monitor.evaluators["default"] = total = Evaluator(k=1)
         total.update(ranks=[1] * len(labs), by={"lab": labs})
         n = np.array([len(labs)] + [1] * len(labs))
-        monitor.observe_counts("default", total.strata.names, n, n, 0 * n, NOW)
+        monitor.observe_counts("default", state_of(total).strata.names, n, n, 0 * n, NOW)
         assert scrape(monitor, limit=1).strata("lab") == {"m"}
 
 

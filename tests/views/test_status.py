@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 from stream_topk import Evaluator
-from stream_topk.schema.alerting import SEVERITY, Alert, Alerting
+from stream_topk.monitor.alerts.alert import Alert
+from stream_topk.settings.alerts import SEVERITY, Alerting
 from stream_topk.views.status import Evidence, gist, judge, tempered
 from tests.views.samples import newcombe_example
 

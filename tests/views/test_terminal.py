@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from stream_topk import Evaluator
-from stream_topk.views import terminal
+from stream_topk.views.terminal import printing as terminal
 from stream_topk.views.text import count, inert, percent, stratum_name
 from tests.views.samples import CONTROLS, MARKUP, REFERENCE, newcombe_example, ranks
 

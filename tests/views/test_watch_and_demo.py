@@ -16,7 +16,7 @@ from rich.console import Console
 
 from stream_topk import InputError, Producer
 from stream_topk.cli.watch import watch
-from stream_topk.views.live import Screen, Status
+from stream_topk.views.terminal.screen import Screen, Status
 from tests.daemons import PATIENCE, Embedded, fetch, wait_until
 from tests.views.samples import CONTROLS, MARKUP, ranks
 

@@ -12,16 +12,16 @@ import numpy as np
 import polars as pl
 from numpy.lib import format as npy
 
-from stream_topk.files.columns import role_of
-from stream_topk.files.formats.table import BLOCK_BYTES, BLOCK_ROWS, File, Table, numbered
+from stream_topk.batch.batch import Array
+from stream_topk.errors import InputError
+from stream_topk.files.formats.table import BLOCK_BYTES, BLOCK_ROWS, File, FileTable, numbered
+from stream_topk.files.infer.columns import role_of
 from stream_topk.files.layout import Layout
-from stream_topk.schema.batch import Array
-from stream_topk.schema.errors import InputError
 
 _CLASS_NAMES = ("candidates", "classes", "classes_", "class_names")
 
 
-class Arrays(Table):
+class Arrays(FileTable):
     """Named arrays whose first axis is the cases. `open` gives each one, to slice in order."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from stream_topk.files.formats.table import BLOCK_ROWS, HEAD_ROWS, File, Table, numbered
+from stream_topk.files.formats.table import BLOCK_ROWS, HEAD_ROWS, File, FileTable, numbered
 
 SPAN_BYTES = 24 << 20
 """Small row groups are decoded together, and huge ones in pieces, of about this size."""
@@ -28,7 +28,7 @@ class RowGroup(NamedTuple):
     decoded_bytes: int
 
 
-class Scanned(Table):
+class Scanned(FileTable):
     """What Polars scans. Any range of its rows can be read alone."""
 
     start = 0
@@ -152,7 +152,7 @@ class Parquet(Scanned):
         return edge if abs(edge - row) <= reach else row
 
 
-class Ipc(Table):
+class Ipc(FileTable):
     """A local Arrow file or stream, read by record batch."""
 
     def __init__(self, file: File, stream: bool) -> None:

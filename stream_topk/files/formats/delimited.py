@@ -8,11 +8,11 @@ from functools import cached_property, partial
 import fastexcel
 import polars as pl
 
-from stream_topk.files.columns import recognised
-from stream_topk.files.formats.table import BLOCK_ROWS, HEAD_ROWS, ROW, File, Table, numbered
+from stream_topk.errors import InputError
+from stream_topk.files.formats.table import BLOCK_ROWS, HEAD_ROWS, ROW, File, FileTable, numbered
 from stream_topk.files.formats.text import TextTable
+from stream_topk.files.infer.columns import recognised
 from stream_topk.files.layout import Layout
-from stream_topk.schema.errors import InputError
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
@@ -75,7 +75,7 @@ class Delimited(TextTable):
         return '"' in text and (text[0] == '"' or any(f'{start}"' in text for start in starts))
 
 
-class Workbook(Table):
+class Workbook(FileTable):
     """The named worksheet, or the only one with a recognisable header."""
 
     typed = False
@@ -157,7 +157,7 @@ def _names(cells: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _data_rows(block: pl.DataFrame, table: Table, columns: Sequence[str]) -> pl.DataFrame:
+def _data_rows(block: pl.DataFrame, table: FileTable, columns: Sequence[str]) -> pl.DataFrame:
     """The wanted cells, trimmed, without empty rows or the header that joined files repeat."""
     header = table.columns
     first = block[header[0]].str.strip_chars().fill_null("")

@@ -9,17 +9,17 @@ from zipfile import ZipFile
 
 import polars as pl
 
-from stream_topk.files.columns import Columns
+from stream_topk.errors import InputError
 from stream_topk.files.formats import lines as plain
 from stream_topk.files.formats.arrays import Npy, Npz
 from stream_topk.files.formats.columnar import Ipc, Parquet, Scanned
 from stream_topk.files.formats.delimited import Delimited, Workbook
 from stream_topk.files.formats.hdf5 import open_hdf5
 from stream_topk.files.formats.json_records import JsonRecords
-from stream_topk.files.formats.table import File, Table
+from stream_topk.files.formats.table import File, FileTable
 from stream_topk.files.formats.text import HEAD_BYTES, WINDOWS_WESTERN, encoding_of, open_bytes
+from stream_topk.files.infer.columns import Columns
 from stream_topk.files.layout import Layout
-from stream_topk.schema.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def suffix_of(name: str) -> str:
     return Path(re.sub(r"\.(gz|bz2|xz)$", "", name.lower())).suffix[1:]
 
 
-def open_table(file: File, layout: Layout, scratch: Path, labels: bool = False) -> Table:
+def open_table(file: File, layout: Layout, scratch: Path, labels: bool = False) -> FileTable:
     """Open a file. `labels` says that the user gave it as labels."""
     if file.remote:
         return _remote(file, layout, scratch, labels)
@@ -57,7 +57,7 @@ def open_table(file: File, layout: Layout, scratch: Path, labels: bool = False) 
     return _text(file, head, layout, labels)
 
 
-def _binary(file: File, signature: bytes, layout: Layout, labels: bool) -> Table:
+def _binary(file: File, signature: bytes, layout: Layout, labels: bool) -> FileTable:
     match signature:
         case b"PAR1":
             return Parquet(file)
@@ -77,7 +77,7 @@ def _binary(file: File, signature: bytes, layout: Layout, labels: bool) -> Table
     return Workbook(file, layout)
 
 
-def _text(file: File, head: bytes, layout: Layout, labels: bool) -> Table:
+def _text(file: File, head: bytes, layout: Layout, labels: bool) -> FileTable:
     encoding = encoding_of(head, layout.encoding)
     if encoding == WINDOWS_WESTERN and not layout.encoding:
         log.warning("%s: read as Windows-1252; give --encoding if names look wrong", file.name)
@@ -105,7 +105,7 @@ def _text(file: File, head: bytes, layout: Layout, labels: bool) -> Table:
     return plain.Lines(file, encoding, layout.join_tokens)
 
 
-def _remote(file: File, layout: Layout, scratch: Path, labels: bool) -> Table:
+def _remote(file: File, layout: Layout, scratch: Path, labels: bool) -> FileTable:
     suffix = suffix_of(file.name.partition("?")[0])
     if suffix in TEXT_SUFFIXES:
         with NamedTemporaryFile(dir=scratch, delete=False) as copy:

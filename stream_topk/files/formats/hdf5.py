@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
+from stream_topk.errors import InputError, import_extra
 from stream_topk.files.formats.arrays import Arrays
-from stream_topk.files.formats.table import File, Table, numbered
+from stream_topk.files.formats.table import File, FileTable, numbered
 from stream_topk.files.layout import Layout
-from stream_topk.schema.errors import InputError, import_extra
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _BLOCK_CASES = 2000
 _VALID, _HOPELESS = "valid_predictions", "bad_predictions"
 
 
-def open_hdf5(file: File, layout: Layout) -> Table:
+def open_hdf5(file: File, layout: Layout) -> FileTable:
     with _root(file) as root:
         group = _choose(root, layout.part, file)
         processed = _VALID in root[group]
@@ -39,7 +39,7 @@ class Datasets(Arrays):
             yield {name: item for name, item in root[self.group].items() if hasattr(item, "shape")}
 
 
-class Processed(Table):
+class Processed(FileTable):
     """NMR2Struct's processed file.
 
     Its candidates are sorted by their loss against the answer, so stored order is discarded. Its

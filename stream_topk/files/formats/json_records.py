@@ -12,13 +12,13 @@ from typing import Any
 
 import polars as pl
 
-from stream_topk.files.cells import JSON_NAN
-from stream_topk.files.chemistry import DERIVED
-from stream_topk.files.columns import fold, is_wide, recognised, role_of
+from stream_topk.errors import InputError
+from stream_topk.files.cases.cells import JSON_NAN
+from stream_topk.files.cases.chemistry import DERIVED
 from stream_topk.files.formats.table import BLOCK_BYTES, ROW, File, numbered
 from stream_topk.files.formats.text import FIRST_BLOCK_BYTES, MAX_ROW_BYTES, TextTable
+from stream_topk.files.infer.columns import fold, is_wide, recognised, role_of
 from stream_topk.files.layout import Layout
-from stream_topk.schema.errors import InputError
 
 _TEXT = pl.String()
 _EMPTY = pl.List(pl.Null)

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import polars as pl
 
+from stream_topk.errors import InputError
 from stream_topk.files.formats.table import ROW, File
 from stream_topk.files.formats.text import TextTable
-from stream_topk.schema.errors import InputError
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|\.\d+|nan|inf)"
 TREC_RUN = re.compile(rf"\S+\s+(?:Q0|\d+)\s+\S+\s+\d+\s+{_NUMBER}\s+\S+", re.IGNORECASE)

@@ -13,7 +13,7 @@ import polars as pl
 from fastexcel import FastExcelError
 from pyarrow import ArrowException
 
-from stream_topk.schema.errors import InputError
+from stream_topk.errors import InputError
 
 ROW = "\0row"
 """Each block's extra column: the row in the file, from 1, counting any lines above the data."""
@@ -48,7 +48,7 @@ class File:
         return "://" in self.path
 
 
-class Table(ABC):
+class FileTable(ABC):
     """Opening one reads only enough to know its columns. It holds no open file, so it pickles."""
 
     columns: list[str]

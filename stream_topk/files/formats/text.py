@@ -13,8 +13,8 @@ from typing import IO, Any
 import chardet
 import polars as pl
 
-from stream_topk.files.formats.table import BLOCK_BYTES, File, Table, numbered
-from stream_topk.schema.errors import InputError
+from stream_topk.errors import InputError
+from stream_topk.files.formats.table import BLOCK_BYTES, File, FileTable, numbered
 
 HEAD_BYTES = 1 << 20
 FIRST_BLOCK_BYTES = 64 << 10
@@ -49,7 +49,7 @@ def encoding_of(head: bytes, given: str | None) -> str:
     return "utf-8-sig" if name in ("ascii", "utf-8") else name
 
 
-class TextTable(Table):
+class TextTable(FileTable):
     typed = False
 
     def __init__(self, file: File, encoding: str) -> None:

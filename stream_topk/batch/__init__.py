@@ -1,0 +1,1 @@
+"""The one shape that every input becomes. Loads neither Polars nor numba."""

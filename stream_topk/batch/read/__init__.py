@@ -1,0 +1,1 @@
+"""Any form of input to a Batch: the only validator."""

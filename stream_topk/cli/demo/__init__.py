@@ -1,0 +1,1 @@
+"""`stream-topk demo`, and the simulation that it plays."""

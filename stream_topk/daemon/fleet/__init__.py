@@ -1,0 +1,1 @@
+"""Adding up shards: what each exports, and the daemon that polls them."""

@@ -1,0 +1,90 @@
+"""The HTTP server, its probes and the snapshot. No handler here waits for the worker thread."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+import msgspec
+import polars as pl
+from aiohttp import web
+
+from stream_topk.daemon.access import Keys, check_exposure, guard, is_loopback
+from stream_topk.daemon.engine import Engine
+from stream_topk.daemon.fleet import export
+from stream_topk.daemon.http import alert_routes, metrics_routes, view_routes
+from stream_topk.daemon.receive.sockets import is_port
+from stream_topk.errors import InputError
+from stream_topk.views.export import json_rows
+
+FILTERS = ("stream", "window", "by", "stratum", "k")
+MAX_REQUEST_BYTES = 64 << 10
+
+_PARTING_SECONDS = 1.0
+
+
+@contextlib.asynccontextmanager
+async def serving(engine: Engine, keys: Keys | None) -> AsyncIterator[None]:
+    host, _, port = engine.config.http.removeprefix("http://").rpartition(":")
+    if not host or not is_port(port):
+        raise InputError(f"{engine.config.http!r} is not HOST:PORT, as in 127.0.0.1:8750", "http")
+    check_exposure(engine.config, "http", host)
+    checks = guard(keys, is_loopback(host))
+    app = web.Application(middlewares=[checks], client_max_size=MAX_REQUEST_BYTES)
+    app.add_routes(routes(engine))
+    app.add_routes(view_routes.routes(engine))
+    app.add_routes(alert_routes.routes(engine))
+    app.add_routes(export.routes(engine))
+    app.add_routes(metrics_routes.routes(engine))
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_PARTING_SECONDS)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host.strip("[]"), int(port)).start()
+        except OSError as error:
+            problem = f"cannot listen on {host}:{port}: {error.strerror}"
+            raise OSError(f"{problem}; choose another with --http") from None
+        engine.addresses["http"] = f"{host}:{runner.addresses[0][1]}"
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def routes(engine: Engine) -> list[web.RouteDef]:
+    latest: tuple[pl.DataFrame, asyncio.Future[bytes]] | None = None
+
+    async def healthz(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(request: web.Request) -> web.Response:
+        problem = engine.problem
+        return web.Response(text=f"{problem or 'ready'}\n", status=503 if problem else 200)
+
+    async def health(request: web.Request) -> web.Response:
+        return _json(msgspec.json.encode(engine.health()))
+
+    async def refused(request: web.Request) -> web.Response:
+        return _json(msgspec.json.encode(list(engine.intake.refused)))
+
+    async def snapshot(request: web.Request) -> web.Response:
+        nonlocal latest
+        frame = engine.snapshot
+        query = request.query
+        wanted = [pl.col(key).cast(str).is_in(query.getall(key)) for key in FILTERS if key in query]
+        if wanted:
+            return _json(await asyncio.to_thread(lambda: json_rows(frame.filter(wanted))))
+        # However many ask, each snapshot is encoded once.
+        if latest is None or latest[0] is not frame:
+            latest = frame, asyncio.ensure_future(asyncio.to_thread(json_rows, frame))
+        return _json(await asyncio.shield(latest[1]))
+
+    return [
+        web.get("/healthz", healthz),
+        web.get("/readyz", readyz),
+        web.get("/api/v1/health", health),
+        web.get("/api/v1/refused", refused),
+        web.get("/api/v1/snapshot", snapshot),
+    ]
+
+
+def _json(body: bytes) -> web.Response:
+    return web.Response(body=body, content_type="application/json")

@@ -1,0 +1,1 @@
+"""From ZeroMQ sockets to counts, and acknowledgements back."""

@@ -1,0 +1,1 @@
+"""The data folder's layout, and the named parts in its SQLite file."""

@@ -1,0 +1,1 @@
+"""Bringing together the rows and files that share an id."""

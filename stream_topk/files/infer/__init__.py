@@ -1,0 +1,1 @@
+"""Which layout a table is in, and which column is which."""

@@ -1,0 +1,1 @@
+"""Compiled loops, and the means of compiling and running them."""

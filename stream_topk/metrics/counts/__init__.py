@@ -1,0 +1,1 @@
+"""Tallies and accumulators, by stratum and time bucket."""

@@ -1,0 +1,245 @@
+"""The tally of one stratum: a float64 row of counters, a rank histogram and chance.
+
+Tallies merge by addition, and every figure is read from one. The tie rules live here alone.
+
+    counters | cases at rank 1..depth | chance steps 1..depth
+
+Chance falls with rank, so it is kept as steps: step j adds its height to ranks 1 to j. A case with
+one right answer among N then costs one addition, 1/N at step N.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_topk.batch.batch import Array
+from stream_topk.batch.outcome import (
+    ABOVE,
+    ABSENT,
+    BEFORE,
+    EXPIRED,
+    INVALID,
+    PENDING,
+    RIGHT,
+    RIGHT_TIED,
+    SIZE,
+    TIED,
+    UNLABELLED,
+)
+from stream_topk.kernels.jit import bare_kernel, inlined, step
+from stream_topk.settings.counting import TIE_RULES
+
+(
+    N,
+    N_UNLABELLED,
+    N_PENDING,
+    N_EXPIRED,
+    N_TIED,
+    N_ABSENT,
+    N_INVALID,
+    N_BEYOND,
+    N_WITH_CHANCE,
+    RANKS,
+) = range(10)
+COUNTER_COLUMNS = {
+    "n": N,
+    "tied": N_TIED,
+    "absent": N_ABSENT,
+    "invalid": N_INVALID,
+    "unlabelled": N_UNLABELLED,
+    "pending": N_PENDING,
+    "expired": N_EXPIRED,
+}
+CASES = slice(N, N_EXPIRED + 1)
+
+_EXPECTED, _OPTIMISTIC, _PESSIMISTIC, _FIRST = range(len(TIE_RULES))
+_BANKS = 4
+
+
+class Figures(NamedTuple):
+    """Sums over cases, each (tallies, k)."""
+
+    hits: Array
+    reciprocal_ranks: Array
+    chance_hits: Array
+
+
+def width_of(depth: int) -> int:
+    return RANKS + 2 * depth
+
+
+def scratch_for(depth: int) -> Array:
+    return np.zeros(_BANKS * (depth + 1), np.int64)
+
+
+def histogram(tallies: Array) -> Array:
+    return tallies[:, RANKS : (tallies.shape[1] + RANKS) // 2]
+
+
+def figures(tallies: Array, k: tuple[int, ...]) -> Figures:
+    cases = histogram(tallies)
+    ranks, last = np.arange(1, cases.shape[1] + 1), np.array(k) - 1
+    chance = tallies[:, : -len(ranks) - 1 : -1].cumsum(1)[:, ::-1]
+    top = slice(k[-1])
+    sums = (
+        part.cumsum(1)[:, last]
+        for part in (cases[:, top], cases[:, top] / ranks[top], chance[:, top])
+    )
+    hits, reciprocal_ranks, chance_hits = sums
+    return Figures(whole_if_near(hits), reciprocal_ranks, whole_if_near(chance_hits))
+
+
+def whole_if_near(counts: Array) -> Array:
+    """Three thirds of a tied case are one case, whatever floating point says."""
+    whole = np.rint(counts)
+    return np.where(abs(counts - whole) < 1e-10, whole, counts)
+
+
+def hits_at(outcomes: Array, k: Array, ties: str) -> Array:
+    """Each case's share of a hit at each k, which must rise."""
+    hits = np.zeros((len(outcomes), len(k)))
+    _hits_at(outcomes, k, TIE_RULES.index(ties), np.zeros((1, width_of(k[-1]))), hits)
+    return hits
+
+
+@inlined
+def _next_chance(chance: float, wrong: int, right: int, passed: int) -> float:
+    """From the chance that a shuffle puts `passed` wrong ones first, to that of one more."""
+    return chance * (wrong - passed) / (wrong + right - passed - 1) if passed < wrong else 0.0
+
+
+@step
+def _add_tie(tallies: Array, row: int, outcomes: Array, case: int, ties: int) -> None:
+    depth = (tallies.shape[1] - RANKS) // 2
+    above, wrong = outcomes[case, ABOVE], outcomes[case, TIED]
+    if ties != _EXPECTED:
+        above += wrong if ties == _PESSIMISTIC else outcomes[case, BEFORE] if ties == _FIRST else 0
+        tallies[row, RANKS + above if above < depth else N_BEYOND] += 1
+        return
+    right = outcomes[case, RIGHT_TIED]
+    chance, left = right / (wrong + right), 1.0
+    for passed in range(min(wrong + 1, depth - above)):
+        tallies[row, RANKS + above + passed] += chance
+        left -= chance
+        chance = _next_chance(chance, wrong, right, passed)
+    if above + wrong >= depth:
+        tallies[row, N_BEYOND] += max(left, 0.0)
+
+
+@step
+def _add_chance(tallies: Array, row: int, wrong: int, right: int) -> None:
+    depth = (tallies.shape[1] - RANKS) // 2
+    chance = right / (wrong + right)
+    for passed in range(min(wrong + 1, depth)):
+        following = _next_chance(chance, wrong, right, passed) if passed + 1 < depth else 0.0
+        tallies[row, RANKS + depth + passed] += chance - following
+        chance = following
+
+
+@inlined
+def _add_plain(tallies: Array, row: int, above: int, size: int, cases: int) -> None:
+    """Add cases that have one right answer and no tie."""
+    depth = (tallies.shape[1] - RANKS) // 2
+    at = np.uint64(row)
+    tallies[at, N] += cases
+    tallies[at, np.uint64(RANKS + above if above < depth else N_BEYOND)] += cases
+    if size > 0:
+        tallies[at, N_WITH_CHANCE] += cases
+        tallies[at, np.uint64(RANKS + depth + min(size, depth) - 1)] += cases / size
+
+
+@inlined
+def _is_plain(outcomes: Array, case: int) -> bool:
+    state, tied, right = outcomes[case, ABOVE], outcomes[case, TIED], outcomes[case, RIGHT]
+    return (state >= 0) & (tied == 0) & (right == 1)  # type: ignore[no-any-return]
+
+
+@step
+def _add_other(tallies: Array, row: int, outcomes: Array, case: int, ties: int) -> None:
+    state, size, right = outcomes[case, ABOVE], outcomes[case, SIZE], outcomes[case, RIGHT]
+    if state < INVALID:
+        tallies[row, N_UNLABELLED] += state == UNLABELLED
+        tallies[row, N_PENDING] += state == PENDING
+        tallies[row, N_EXPIRED] += state == EXPIRED
+        return
+    tallies[row, N] += 1
+    tallies[row, N_WITH_CHANCE] += size >= 0
+    if 0 < right <= size:
+        _add_chance(tallies, row, size - right, right)
+    if state < 0:
+        tallies[row, N_ABSENT if state == ABSENT else N_INVALID] += 1
+    else:
+        tallies[row, N_TIED] += outcomes[case, TIED] > 0
+        _add_tie(tallies, row, outcomes, case, ties)
+
+
+@bare_kernel
+def add_cases(
+    tallies: Array, overall: int, rows: Array, outcomes: Array, ties: int, late: bool, alike: Array
+) -> None:
+    """Add each case to the tallies that `rows` (dimensions, cases) names, and to `overall` if >= 0.
+
+    Late cases were counted as pending before. `alike` is from `scratch_for`, and is left as zeros.
+    """
+    for dimension in range(len(rows)):
+        for case in range(len(outcomes)):
+            row = int(np.int64(rows[dimension, case]))  # as `overall`, so steps compile once
+            if _is_plain(outcomes, case):
+                _add_plain(tallies, row, outcomes[case, ABOVE], outcomes[case, SIZE], 1)
+            else:
+                _add_other(tallies, row, outcomes, case, ties)
+            if late:
+                tallies[row, N_PENDING] -= 1
+    if overall < 0 or not len(outcomes):
+        return
+    # Additions to one tally wait for each other, so alike cases are first counted as integers,
+    # neighbours in different banks.
+    depth, usual, deepest = len(alike) // _BANKS - 1, outcomes[0, SIZE], 0
+    for case in range(len(outcomes)):
+        above, size = outcomes[case, ABOVE], outcomes[case, SIZE]
+        if not _is_plain(outcomes, case):
+            _add_other(tallies, overall, outcomes, case, ties)
+        elif size == usual:
+            alike[np.uint64(_BANKS * min(above, depth) + case % _BANKS)] += 1
+            deepest = max(deepest, min(above, depth))
+        else:
+            _add_plain(tallies, overall, above, size, 1)
+    for above in range(deepest + 1):
+        cases = 0
+        for place in range(_BANKS * above, _BANKS * (above + 1)):
+            cases, alike[place] = cases + alike[place], 0
+        if cases:
+            _add_plain(tallies, overall, above, usual, cases)
+    if late:
+        tallies[overall, N_PENDING] -= len(outcomes)
+
+
+@bare_kernel
+def add_tallies(target: Array, rows: Array, tallies: Array) -> None:
+    """target[rows] += tallies, where a row may repeat, and a negative one is left out."""
+    for index in range(len(rows)):
+        if rows[index] < 0:
+            continue
+        into, added = target[rows[index]], tallies[index]
+        for column in range(len(into)):
+            into[column] += added[column]
+
+
+@bare_kernel
+def _hits_at(outcomes: Array, k: Array, ties: int, scratch: Array, hits: Array) -> None:
+    for case in range(len(outcomes)):
+        above = outcomes[case, ABOVE]
+        if not 0 <= above < k[-1]:
+            continue
+        if outcomes[case, TIED] == 0:
+            for index in range(len(k)):
+                hits[case, index] = above < k[index]
+            continue
+        _add_tie(scratch, len(scratch) - 1, outcomes, case, ties)
+        share = 0.0
+        for index in range(len(k)):
+            while above < k[index]:
+                share += scratch[0, RANKS + above]
+                scratch[0, RANKS + above] = 0
+                above += 1
+            hits[case, index] = min(share, 1.0)

@@ -1,0 +1,1 @@
+"""What confidence says about accuracy before the labels come."""

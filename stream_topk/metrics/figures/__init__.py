@@ -1,0 +1,1 @@
+"""From tallies to the rates, intervals and frames that users read."""

@@ -1,0 +1,1 @@
+"""The join of cases with labels that come at another time."""

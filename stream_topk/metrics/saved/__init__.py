@@ -1,0 +1,1 @@
+"""The stored form of counts, and when stored counts may be continued."""

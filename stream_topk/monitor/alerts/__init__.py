@@ -1,0 +1,1 @@
+"""Alerts, the incidents that they belong to, and notifications."""

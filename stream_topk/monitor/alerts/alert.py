@@ -1,0 +1,65 @@
+"""The record of one alert, and of one notification."""
+
+import msgspec
+
+ALERTS_FILE = "alerts.parquet"
+FIRING, RESOLVED = "firing", "resolved"
+
+
+class Alert(msgspec.Struct, kw_only=True):
+    """One event in the life of an incident: it fired, or it resolved."""
+
+    id: str
+    """The incident. Its two events share it, and a repeated delivery repeats it."""
+    state: str
+    kind: str
+    severity: str
+    stream: str
+    by: str
+    stratum: str
+    time: str | None
+    """ISO 8601 in UTC; None for a replay of untimed data."""
+    case: int
+    """Cases seen in the whole stream by then."""
+    message: str
+    group: str = ""
+    """Events of one group are one notification."""
+    acknowledged: bool = False
+    k: int | None = None
+    signal: str | None = None
+    n: int | None = None
+    """The cases behind `current`."""
+    baseline: float | None = None
+    current: float | None = None
+    low: float | None = None
+    high: float | None = None
+    drop: float | None = None
+    relative_drop: float | None = None
+    started: str | None = None
+    started_case: int | None = None
+    """With `started`: the estimated start of the change."""
+    mix: float | None = None
+    within: float | None = None
+    """With `mix`: the parts of the total's change due to traffic and to the strata themselves."""
+
+
+class Notification(msgspec.Struct, kw_only=True):
+    """What a receiver is sent: one when a group of incidents opens, one when it is over."""
+
+    version: int = 1
+    id: str
+    """The same each time that this notification is retried."""
+    number: int
+    group: str
+    state: str
+    severity: str
+    stream: str
+    incidents: int
+    alerts: list[Alert]
+    """The first 20 of `incidents`."""
+
+
+def stratum_phrase(by: str, stratum: str) -> str:
+    """A stratum as a reader would say it: "region = eu", "heavy_atoms >19"."""
+    is_range = stratum.startswith(("<=", ">", "(")) and stratum.endswith((*"0123456789", "]"))
+    return f"{by} {stratum}" if is_range else f"{by} = {stratum}"

@@ -1,1 +1,0 @@
-"""What goes in: batches, settings, wire messages and errors."""

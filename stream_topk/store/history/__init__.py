@@ -1,0 +1,1 @@
+"""Counts per time bucket, as Parquet."""

@@ -1,0 +1,1 @@
+"""Parquet files that can be read while they are replaced."""

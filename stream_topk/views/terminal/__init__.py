@@ -1,0 +1,1 @@
+"""Tables and the live screen, for a terminal."""

@@ -1,0 +1,159 @@
+"""A scene as plain data, which /api/v1/status serves, and that data as the screen of `watch`."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.text import Text
+
+from stream_topk.monitor.alerts.alert import Alert
+from stream_topk.settings.names import DEFAULT_STREAM
+from stream_topk.views.status import gist, onset, place, watch_words, window_name
+from stream_topk.views.tables import Column, Table
+from stream_topk.views.terminal.printing import Printed
+from stream_topk.views.text import (
+    count,
+    inert,
+    interval,
+    moment,
+    percent,
+    plural,
+    shortened,
+    stratum_name,
+)
+from stream_topk.views.trend import spark_heights
+
+if TYPE_CHECKING:
+    from stream_topk.views.scene import Scene
+
+STATUS_PATH = "/api/v1/status"
+VERSION = 1
+SHOWN_ALERTS = 4
+LEVEL_STYLES = {"page": "red", "warn": "yellow", "unknown": "white", "fine": "green"}
+_COLUMNS = (
+    *("by", "stratum", "k", "n", "accuracy", "low", "high", "low_sample", "baseline", "drop"),
+    *("status", "smallest_drop", "alert", "trend"),
+)
+
+
+class Status(msgspec.Struct):
+    """What /api/v1/status answers. `rows` is the selected stratum, then a page of the worst."""
+
+    version: int
+    time: float
+    model: str
+    level: str
+    headline: str
+    detail: str
+    models: dict[str, str]
+    firing: list[Alert]
+    window: str
+    strata: int
+    rows: list[dict[str, Any]]
+
+
+def status_of(scene: "Scene") -> Status:
+    rows = [scene.row, *scene.strata] if scene.focus else []
+    return Status(
+        VERSION,
+        scene.now,
+        scene.model,
+        *scene.verdict,
+        models={name: verdict.level for name, verdict in scene.verdicts.items()},
+        firing=scene.firing,
+        window=scene.window if rows else "",
+        strata=scene.matches if rows else 0,
+        rows=[{name: row[name] for name in _COLUMNS} for row in rows],
+    )
+
+
+def banner(level: str, headline: str) -> Text:
+    tag = (f" {inert(level).upper()} ", f"bold reverse {LEVEL_STYLES.get(level, 'white')}")
+    return Text.assemble(tag, " ", (inert(headline), "bold"))
+
+
+class Screen:
+    """The verdict, the firing alerts, and as many of the worst strata as there are lines for."""
+
+    def __init__(self, status: Status, alerts: int = SHOWN_ALERTS) -> None:
+        self.status, self.alerts = status, alerts
+
+    def __rich_console__(
+        self, console: Console, options: ConsoleOptions
+    ) -> Iterator[RenderableType]:
+        status = self.status
+        model = "" if status.model in ("", DEFAULT_STREAM) else f"{status.model}: "
+        head = [banner(status.level, model + status.headline), Text(inert(status.detail), "dim")]
+        for level in ("page", "warn"):
+            if others := [
+                n for n, its in status.models.items() if its == level and n != status.model
+            ]:
+                head.append(banner(level, f"also {', '.join(others)}"))
+        for alert in status.firing[: self.alerts]:
+            tag = (inert(alert.severity).upper(), f"bold {LEVEL_STYLES.get(alert.severity, '')}")
+            since = (onset(alert, status.time).partition(",")[0], "dim")
+            head.append(Text.assemble(tag, f" {place(alert)}: {gist(alert)} ", since))
+        yield from head
+        if status.rows:
+            used = sum(len(text.wrap(console, options.max_width)) for text in head)
+            room = max(4, console.height - used - 8) if console.is_terminal else len(status.rows)
+            yield Text()
+            yield Printed(_table(status, status.rows[:room], options))
+
+
+def _table(status: Status, rows: list[dict[str, Any]], options: ConsoleOptions) -> Table:
+    bars = "_.-=^" if options.ascii_only else "▁▂▃▄▅▆▇█"
+    longest = max(12, options.max_width - 60)
+    columns = [
+        Column("Stratum", [_name(row, longest) for row in rows], numeric=False),
+        Column("n", [count(row["n"]) for row in rows]),
+        Column("Accuracy, %", [_accuracy(row) for row in rows]),
+        Column("Drop", [percent(row["drop"], 1) for row in rows]),
+        Column("Trend", [_spark(row["trend"], bars) for row in rows], numeric=False),
+        Column("", [inert(row["alert"] or "").upper() for row in rows], numeric=False),
+    ]
+    if options.max_width >= 120:
+        columns.append(Column("Detector", [inert(watch_words(row)) for row in rows], numeric=False))
+    title = (
+        f"Top-{rows[0]['k']} {window_name(status.window)}, "
+        f"at {moment(datetime.fromtimestamp(status.time, UTC))}"
+    )
+    notes = ["* Fewer than 30 labelled cases."] * any(row["low_sample"] for row in rows)
+    if status.strata >= len(rows):
+        notes.append(f"The worst {len(rows) - 1} of {plural(status.strata, 'stratum', 'strata')}.")
+    return Table(inert(title), [], [columns], [" ".join(notes)] if notes else [])
+
+
+def watch_table(rows: list[dict[str, Any]]) -> Table:
+    """The rows of /api/v1/alerts/status."""
+    sources = [
+        "" if row["baseline"] is None else "configured" if row["configured"] else "learned"
+        for row in rows
+    ]
+    columns = [
+        Column("Stratum", [stratum_name(row["by"], row["stratum"]) for row in rows], numeric=False),
+        Column("k", [str(row["k"]) for row in rows]),
+        Column("Baseline, %", [percent(row["baseline"], 1) for row in rows]),
+        Column("", sources, numeric=False),
+        Column("Detector", [inert(watch_words(row)) for row in rows], numeric=False),
+        Column("", ["PAGE" * row["firing"] for row in rows], numeric=False),
+    ]
+    if any(row["stream"] != DEFAULT_STREAM for row in rows):
+        columns.insert(0, Column("Model", [inert(row["stream"]) for row in rows], numeric=False))
+    return Table("What is watched", [], [columns])
+
+
+def _name(row: Mapping[str, Any], longest: int) -> str:
+    name = shortened(stratum_name(row["by"], row["stratum"]), longest)
+    return f"{name} *" if row["low_sample"] else name
+
+
+def _accuracy(row: Mapping[str, Any]) -> str:
+    return f"{percent(row['accuracy'], 1)} {interval(row['low'], row['high'], 1)}".strip()
+
+
+def _spark(line: list[float | None], bars: str) -> str:
+    heights = spark_heights(line)
+    return "".join(" " if h is None else bars[round(h * (len(bars) - 1))] for h in heights)

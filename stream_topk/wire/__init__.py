@@ -1,0 +1,1 @@
+"""The messages between a producer and the daemon. No socket is opened here."""

@@ -1,0 +1,165 @@
+"""The messages of docs/protocol.md: headers, replies, and the plain JSON or MessagePack batch."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+import msgspec
+from msgspec import Meta, Struct
+
+from stream_topk.batch.batch import Batch
+from stream_topk.batch.read.arguments import read_batch, read_labels
+from stream_topk.errors import InputError
+from stream_topk.settings.names import DEFAULT_STREAM
+
+PROTOCOL_VERSION = 1
+MAX_HEADER_BYTES = 4096
+MAX_BODY_BYTES = 32 << 20
+MAX_PLAIN_BYTES = 16 << 20
+MAX_STREAM_NAME = 100
+
+Number: TypeAlias = Annotated[int, Meta(ge=1, le=2**53)]
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**53)]
+Buffer: TypeAlias = bytes | memoryview
+
+_MESSAGEPACK_MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+class OversizedError(InputError):
+    pass
+
+
+class Header(Struct, omit_defaults=True, gc=False):
+    """The first frame. With no second frame it is a ping, and `seq` is the next to be sent."""
+
+    v: int
+    producer: Annotated[str, Meta(min_length=1, max_length=100)]
+    seq: Number
+    first: Number = 1
+    """The oldest message that the producer still holds; all before it were acknowledged."""
+    round: Count = 0
+    """Echoed, so that a producer can tell a fresh call for a resend from a stale one."""
+    commit: bool = True
+    stream: str = DEFAULT_STREAM
+    delay: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
+    """Seconds that the message has waited at the producer."""
+    dropped: Count = 0
+    """Cases that the producer discarded since it last said so."""
+
+
+class Refusal(Struct, gc=False):
+    seq: int
+    reason: str
+
+
+class Terms(Struct, frozen=True):
+    """The daemon's settings that decide whether, and how, a producer may reduce a matrix."""
+
+    depth: int
+    match: bool
+    dedupe: bool
+
+
+class Reply(Struct, kw_only=True):
+    v: int = PROTOCOL_VERSION
+    acked: int = 0
+    """Messages up to this one are durable, or durably refused."""
+    next: int = 1
+    round: int = 0
+    resend: bool = False
+    """Messages from `next` on went missing."""
+    refused: tuple[Refusal, ...] = ()
+    error: str | None = None
+    """Why the daemon takes nothing at present."""
+    terms: Terms | None = None
+
+
+if TYPE_CHECKING:
+    _Value: TypeAlias = Any
+else:
+    # A bounded type makes the decoder stop at the first list that nests too deeply.
+    _Value = _Scalar = bool | int | float | str | None
+    for _ in range(3):
+        _Value = _Scalar | list[_Value] | dict[Any, _Value]
+
+
+class Plain(Struct, forbid_unknown_fields=True):
+    """The arguments of `update`, and a stream."""
+
+    scores: _Value = None
+    labels: _Value = None
+    candidates: _Value = None
+    ranks: _Value = None
+    by: _Value = None
+    time: Any = None
+    ids: _Value = None
+    stream: str | None = None
+
+    def batch(self) -> Batch:
+        """Cases; or late labels, when there are ids and nothing to rank."""
+        ranked = self.scores, self.candidates, self.ranks
+        if self.ids is not None and ranked == (None, None, None):
+            return late_batch(self.ids, self.labels)
+        batch = read_batch(*msgspec.structs.astuple(self)[:-1])
+        batch.check_positions()
+        return batch
+
+
+_HEADER_DECODERS = msgspec.msgpack.Decoder(Header), msgspec.json.Decoder(Header)
+_PLAIN_MESSAGEPACK, _PLAIN_JSON = msgspec.msgpack.Decoder(Plain), msgspec.json.Decoder(Plain)
+UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError, OverflowError, TypeError)
+
+
+def is_json(frame: Buffer) -> bool:
+    return not frame or frame[0] not in _MESSAGEPACK_MAPS
+
+
+def read_header(frame: Buffer) -> Header:
+    if len(frame) > MAX_HEADER_BYTES:
+        raise InputError(f"longer than {MAX_HEADER_BYTES} bytes", "header")
+    try:
+        header = _HEADER_DECODERS[is_json(frame)].decode(frame)
+    except UNDECODABLE as error:
+        raise InputError(f"{error}; plain batches go to the --pull address", "header") from None
+    if header.v != PROTOCOL_VERSION:
+        raise InputError(f"this daemon speaks version {PROTOCOL_VERSION}, not {header.v}", "header")
+    if header.first > header.seq:
+        raise InputError(f"first ({header.first}) is after seq ({header.seq})", "header")
+    return header
+
+
+def check_stream(name: Any) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_STREAM_NAME and name.isprintable()):
+        raise InputError(
+            f"{name!r:.60} is not 1 to {MAX_STREAM_NAME} printable characters", "stream"
+        )
+    return name
+
+
+def read_plain(frame: Buffer) -> Plain:
+    if len(frame) > MAX_PLAIN_BYTES:
+        raise OversizedError(f"longer than {MAX_PLAIN_BYTES:,} bytes; send fewer cases", "message")
+    try:
+        return _read_json(bytes(frame)) if is_json(frame) else _PLAIN_MESSAGEPACK.decode(frame)
+    except UNDECODABLE as error:
+        keys = ", ".join(Plain.__struct_fields__)
+        raise InputError(
+            f"{error!s:.200}; send one JSON or MessagePack object, with keys among {keys}",
+            "message",
+        ) from None
+
+
+def late_batch(ids: Any, labels: Any) -> Batch:
+    late = read_labels(ids, labels)
+    return Batch(len(late.ids), labels=late.labels, ids=late.ids)
+
+
+def _read_json(text: bytes) -> Plain:
+    text = text.removeprefix(_BYTE_ORDER_MARK)
+    try:
+        return _PLAIN_JSON.decode(text)
+    except msgspec.DecodeError:
+        if b"NaN" not in text and b"Infinity" not in text:
+            raise
+    # Only the standard library reads the NaN and Infinity that it writes.
+    return _PLAIN_MESSAGEPACK.decode(msgspec.msgpack.encode(json.loads(text)))
