@@ -8,6 +8,7 @@ import polars as pl
 
 from stream_topk.errors import import_extra
 from stream_topk.files.cases import cells
+from stream_topk.metrics.ranking.molecules import parse_molecule
 
 COUNTS = ("heavy_atoms", "rings", "aromatic_rings")
 GROUPS = {
@@ -30,8 +31,6 @@ GROUPS = {
 }
 DERIVED = (*COUNTS, *GROUPS)
 
-_LONGEST_LABEL = 2000
-
 
 def derive(labels: pl.Series, names: Sequence[str]) -> dict[str, pl.Series]:
     """These strata of each case's first answer; null where it is missing or no molecule."""
@@ -43,13 +42,7 @@ def derive(labels: pl.Series, names: Sequence[str]) -> dict[str, pl.Series]:
 
 @lru_cache(maxsize=65_536)
 def _describe(label: str | None, names: tuple[str, ...]) -> tuple[int | None, ...]:
-    chem = _rdkit("Chem")
-    molecule = None
-    if label and len(label) <= _LONGEST_LABEL and len(label.split()) == 1:
-        with _rdkit("rdBase").BlockLogs():
-            molecule = (chem.MolFromInchi if label.startswith("InChI=") else chem.MolFromSmiles)(
-                label
-            )
+    molecule = parse_molecule(label) if label else None
     return tuple(None if molecule is None else _measure(molecule, name) for name in names)
 
 
