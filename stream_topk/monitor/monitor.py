@@ -26,7 +26,8 @@ from stream_topk.monitor.judge import NO_BASELINE, Detectors, Judge
 from stream_topk.monitor.ledger import Ledger, Release
 from stream_topk.monitor.parts import Parts, records
 from stream_topk.monitor.pool import Names
-from stream_topk.monitor.reporter import Reporter
+from stream_topk.monitor.reporter import Reporter, iso_time
+from stream_topk.monitor.status import StatusLine
 from stream_topk.monitor.timeline import Timeline
 from stream_topk.monitor.watch import StreamState, Watch
 from stream_topk.settings.daemon import Config
@@ -96,6 +97,71 @@ class Monitor:
 
     def firing(self) -> list[Alert]:
         return [incident.alert for incident in self.journal.open.values()]
+
+    def streams(self) -> list[str]:
+        """Every stream's name, also of those whose batches were all refused."""
+        return sorted({*self.evaluators, *self._watches})
+
+    def status(self, stream: str = DEFAULT_STREAM, now: float | None = None) -> StatusLine:
+        """The status line: `level`, `headline` and `detail`."""
+        firing = [alert for alert in self.firing() if alert.stream == stream]
+        if firing:
+            first = min(firing, key=lambda alert: status.LEVELS.index(alert.severity))
+            return StatusLine(first.severity, "An alert is firing", first.message)
+        total = self.watch_status().filter(stream=stream, by=ALL)
+        if total.is_empty():
+            return status.NOTHING_YET
+        if total["status"][0] != "watching":
+            return StatusLine(status.UNKNOWN, "Still learning what is normal", "")
+        return StatusLine(status.FINE, "The model is fine", "No alert is firing.")
+
+    def baseline(self, stream: str = DEFAULT_STREAM) -> Any:
+        """The baseline in force, to give to `Evaluator.snapshot`."""
+        return self._baseline_for(stream)
+
+    def resolve(self, identifier: str, now: float | None = None) -> list[Alert]:
+        """Close an alert or a group, and keep the baseline."""
+        chosen, before = self.journal.acknowledge(identifier), self.event_count
+        time = iso_time(int((clock.time() if now is None else now) * SECOND))
+        for key, incident in list(self.journal.open.items()):
+            if incident.alert in chosen:
+                self.journal.resolve(key, time, incident.alert.case, "Resolved by hand.")
+        return self.events_since(before)
+
+    def forget(self, stream: str, now: float | None = None) -> list[Alert]:
+        """Resolve a stream's incidents, and drop all that is known of it."""
+        events = self.rebaseline(stream, now=now)
+        self.evaluators.pop(stream, None)
+        del self._watches[stream]
+        return events
+
+    def reconfigure(self, config: Config, now: float | None = None) -> list[Alert]:
+        """Take up new alert settings and baselines."""
+        self.config = config
+        return []
+
+    def diagnosis(
+        self, identifier: str | None = None, stream: str = DEFAULT_STREAM
+    ) -> bytes | None:
+        """What was found when an incident opened or last worsened."""
+        return None
+
+    @property
+    def dirty(self) -> bool:
+        """Whether `changes` has anything to give."""
+        return self.journal.dirty or any(w.dirty or w.judge.dirty for w in self._watches.values())
+
+    @property
+    def event_count(self) -> int:
+        return self.journal.desk.events
+
+    @property
+    def revision(self) -> int:
+        """Rises with every change to the events."""
+        return self.journal.revision
+
+    def events_since(self, number: int) -> list[Alert]:
+        return self.journal.since(number)
 
     def acknowledge(self, identifier: str) -> list[Alert]:
         return self.journal.acknowledge(identifier)
@@ -199,7 +265,7 @@ class Monitor:
             state_of(evaluator).expire(now)
         for watch in self._watches.values():
             watch.tick(now, settle)
-        return self.journal.dirty or any(w.dirty or w.judge.dirty for w in self._watches.values())
+        return self.dirty
 
     def changes(self) -> dict[str, bytes | None]:
         """The parts of the alert state that changed since the last call; None deletes one."""

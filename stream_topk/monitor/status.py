@@ -1,6 +1,7 @@
 """What the detectors know, as frames."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,38 @@ from stream_topk.monitor.detector import FAIR_BUCKETS, FAIR_CASES, FALLS, ODDS
 from stream_topk.monitor.judge import DAY
 from stream_topk.monitor.scores import TESTS
 from stream_topk.monitor.watch import Watch
+from stream_topk.settings.alerts import PAGE, WARN
+
+UNKNOWN, FINE = "unknown", "fine"
+LEVELS = (PAGE, WARN, UNKNOWN, FINE)
+"""Worst first."""
+
+
+class StatusLine(NamedTuple):
+    """Whether a model is fine, in plain words. The text holds users' names as they were given."""
+
+    level: str
+    headline: str
+    detail: str
+
+
+NOTHING_YET = StatusLine(UNKNOWN, "Waiting for the first batch", "No cases have arrived yet.")
+
+
+def tempered(line: StatusLine, problem: str | None, warnings: list[str]) -> StatusLine:
+    """A status, given what is wrong with the daemon itself. A problem stops it taking batches."""
+    troubles = [text.rstrip(".") for text in [problem, *warnings] if text]
+    if not troubles:
+        return line
+    said = f"The daemon reports: {'; '.join(troubles)}."
+    if problem and line.level != PAGE:
+        return StatusLine(
+            PAGE, "The daemon is not taking batches", f"{said} The figures are stale."
+        )
+    if line.level == FINE:
+        return StatusLine(WARN, "The daemon needs attention", f"{said} {line.detail}")
+    return line._replace(detail=f"{line.detail} {said}")
+
 
 TOO_THIN = 0.25
 """A stratum that could not show a drop of this much within a day is too thin to watch."""
