@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-import msgspec
 import polars as pl
 from aiohttp import web
 
@@ -12,9 +11,9 @@ from stream_topk.daemon.access import Keys, check_exposure, guard, is_loopback
 from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.fleet import export
 from stream_topk.daemon.http import alert_routes, metrics_routes, view_routes
+from stream_topk.daemon.http.responses import json_response, refusals_as_json, rows_response
 from stream_topk.daemon.receive.sockets import is_port
 from stream_topk.errors import InputError
-from stream_topk.views.export import json_rows
 
 FILTERS = ("stream", "window", "by", "stratum", "k")
 MAX_REQUEST_BYTES = 64 << 10
@@ -29,7 +28,7 @@ async def serving(engine: Engine, keys: Keys | None) -> AsyncIterator[None]:
         raise InputError(f"{engine.config.http!r} is not HOST:PORT, as in 127.0.0.1:8750", "http")
     check_exposure(engine.config, "http", host)
     checks = guard(keys, is_loopback(host))
-    app = web.Application(middlewares=[checks], client_max_size=MAX_REQUEST_BYTES)
+    app = web.Application(middlewares=[checks, refusals_as_json], client_max_size=MAX_REQUEST_BYTES)
     app.add_routes(routes(engine))
     app.add_routes(view_routes.routes(engine))
     app.add_routes(alert_routes.routes(engine))
@@ -50,8 +49,6 @@ async def serving(engine: Engine, keys: Keys | None) -> AsyncIterator[None]:
 
 
 def routes(engine: Engine) -> list[web.RouteDef]:
-    latest: tuple[pl.DataFrame, asyncio.Future[bytes]] | None = None
-
     async def healthz(request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -60,22 +57,18 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         return web.Response(text=f"{problem or 'ready'}\n", status=503 if problem else 200)
 
     async def health(request: web.Request) -> web.Response:
-        return _json(msgspec.json.encode(engine.health()))
+        return json_response(engine.health())
 
     async def refused(request: web.Request) -> web.Response:
-        return _json(msgspec.json.encode(list(engine.intake.refused)))
+        return json_response(list(engine.intake.refused))
 
-    async def snapshot(request: web.Request) -> web.Response:
-        nonlocal latest
+    async def snapshot(request: web.Request) -> web.StreamResponse:
         frame = engine.snapshot
         query = request.query
         wanted = [pl.col(key).cast(str).is_in(query.getall(key)) for key in FILTERS if key in query]
         if wanted:
-            return _json(await asyncio.to_thread(lambda: json_rows(frame.filter(wanted))))
-        # However many ask, each snapshot is encoded once.
-        if latest is None or latest[0] is not frame:
-            latest = frame, asyncio.ensure_future(asyncio.to_thread(json_rows, frame))
-        return _json(await asyncio.shield(latest[1]))
+            frame = await asyncio.to_thread(frame.filter, wanted)
+        return await rows_response(request, frame)
 
     return [
         web.get("/healthz", healthz),
@@ -84,7 +77,3 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         web.get("/api/v1/refused", refused),
         web.get("/api/v1/snapshot", snapshot),
     ]
-
-
-def _json(body: bytes) -> web.Response:
-    return web.Response(body=body, content_type="application/json")
