@@ -13,6 +13,7 @@ PAGE, WARN = "page", "warn"
 SEVERITY = {
     "accuracy": PAGE,
     "invalid": PAGE,
+    "labels": WARN,
     "scores": WARN,
     "mix": WARN,
     "new_stratum": WARN,

@@ -49,7 +49,7 @@ def test_no_accuracy_is_claimed_without_labelled_cases():
     got = scrape(Monitor())
     assert got.value("labelled_cases_total") == 0
     assert got.series("accuracy_ratio") == []
-    assert [value for _, value in got.series("alerts_firing")] == [0] * 6
+    assert [value for _, value in got.series("alerts_firing")] == [0] * 7
 
     monitor = Monitor(Config(k=1, windows=["5m"]))
     send(monitor, lab=["x"])
