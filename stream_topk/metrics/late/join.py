@@ -55,6 +55,16 @@ class Join:
         self.index, self.audit = index, JoinAudit()
         self._match = settings.match
         self._wait = seconds(settings.label_wait, "label_wait")
+        self.damage: list[str] = []
+        """What was found damaged on disk since the start, each with its file."""
+
+    @property
+    def waiting_cases(self) -> int:
+        return int(self.index.counts[CASE])
+
+    @property
+    def waiting_labels(self) -> int:
+        return int(self.index.counts[LABEL])
 
     def hold(self, cases: Counted, ids: Text, shortlists: Shortlists, now: float) -> list[Counted]:
         """Mark unlabelled cases with ids as pending. Returns those whose label was here."""
