@@ -1,54 +1,97 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from scipy.special import log_softmax, softmax
 
 from stream_topk.batch.read.arguments import read_batch
-from stream_topk.metrics.estimate.signals import MOST, Sampler, signals
+from stream_topk.metrics.estimate.signals import (
+    ANSWER,
+    SIGNAL_DEPTHS,
+    WEIGHT,
+    SignalSampler,
+    read_signals,
+)
 
 
-def oracle(row):
-    row = np.sort(row[row > -np.inf].astype(float))[-10:]
-    weights = row if row.min() >= 0 and 0 < row.max() <= 1 else np.exp(row - row.max())
-    shares = weights[weights > 0] / weights.sum()
-    return -(shares * np.log(shares)).sum(), row[-1], row[-1] - row[-2]
+def batch_of(scores, candidates=None):
+    return read_batch(scores, None, candidates, None, None, None, None, True)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, ">f8", ml_dtypes.bfloat16])
-@pytest.mark.parametrize("kind", ["logits", "probabilities"])
-def test_signals_match_the_oracle_for_matrices_and_lists(dtype, kind):
-    random = np.random.default_rng(0)
-    scores = random.normal(0, 5, (40, 48)) if kind == "logits" else random.random((40, 48))
-    scores[:, 8:][random.random((40, 40)) < 0.3] = -np.inf
-    scores = scores.astype(dtype)[::-1, ::2]
-    rows = scores.astype(float)
-    lists = [row[row > -np.inf].tolist() for row in rows]
-    for batch in read_batch(scores), read_batch(lists, None, [list(range(len(r))) for r in lists]):
-        found = signals(batch)
-        assert found.cases.tolist() == list(range(40))
-        np.testing.assert_allclose(found.values, list(map(oracle, rows)), atol=1e-4)
+def odds_of(scores, candidates=None):
+    return read_signals(batch_of(scores, candidates)).values[:, :ANSWER]
 
 
-def test_nan_is_told_from_an_empty_case():
-    values = signals(read_batch(np.array([[1, np.nan], [-np.inf, -np.inf], [3, -np.inf]]))).values
-    np.testing.assert_array_equal(values, [[np.nan] * 3, [np.inf] * 3, [0, 3, 0]])
-    assert signals(read_batch(ranks=[1, 2])) is None
+def plain_odds(probabilities):
+    ordered = np.sort(probabilities)[:, ::-1]
+    unlisted = np.maximum(1 - ordered.sum(1), 0).round(12)
+    return np.transpose(
+        [
+            np.log(ordered[:, :k].sum(1) - k * ordered[:, k:].mean(1))
+            - np.log(ordered[:, k:].sum(1) + unlisted)
+            for k in SIGNAL_DEPTHS
+        ]
+    )
 
 
-def test_a_large_batch_is_sampled_evenly_and_off_its_pattern():
-    cases = signals(read_batch(np.zeros((16_000, 980), np.float16))).cases
-    assert 0 < len(cases) * 980 <= MOST
-    assert (np.diff(cases) > 0).all()
-    assert np.bincount(cases // 4000).min() > 0.2 * len(cases)
-    assert np.bincount(cases % 4).min() > 0.2 * len(cases)
+@pytest.mark.parametrize("classes", [11, 40, 3000])
+def test_logits_probabilities_and_their_logs_give_the_same_odds(classes):
+    logits = np.random.default_rng(classes).normal(size=(50, classes)) * 4
+    expected = plain_odds(softmax(logits, 1))
+    forms = logits, logits - 60, softmax(logits, 1), log_softmax(logits, 1)
+    for scores in (*forms, *(form.astype(np.float32) for form in forms), np.asfortranarray(logits)):
+        np.testing.assert_allclose(odds_of(scores), expected, atol=2e-3)
 
 
-def test_a_light_stream_is_read_whole_and_a_heavy_one_thinly():
-    batch, sampler = read_batch(np.zeros((100, 1000), np.float32)), Sampler()
+def test_half_precision_and_steps_are_read():
+    logits = np.random.default_rng(0).normal(size=(4, 6, 30)) * 3
+    for dtype in (np.float16, ml_dtypes.bfloat16):
+        scores = logits.astype(dtype)[:, :-1]
+        expected = plain_odds(softmax(scores.astype(float).reshape(-1, 30), 1))
+        np.testing.assert_allclose(odds_of(scores), expected, atol=2e-3)
 
-    def sampled(times):
-        return sum(len(found.cases) for now in times if (found := sampler.signals(batch, now)))
 
-    assert sampled(range(0, 600, 60)) == 1000
-    sampled([600] * 2000)
-    assert 0 < sampled([600] * 1000) < 1000 * 100 / 150
-    assert sampled([6000]) == 100
+def test_a_short_list_of_probabilities_leaves_the_rest_to_other_candidates():
+    listed = np.random.default_rng(1).dirichlet(np.ones(50), 20)[:, :12]
+    candidates = np.tile(np.arange(12), (20, 1))
+    for scores in (listed, np.log(listed)):
+        np.testing.assert_allclose(odds_of(scores, candidates), plain_odds(listed), atol=2e-3)
+
+
+def test_scores_that_lie_close_together_are_spread_out():
+    cosines = [[0.7 + margin, 0.7, 0.7] for margin in (0.002, 0.02, 0.2)]
+    assert (np.diff(odds_of(cosines, [["a", "b", "c"]] * 3)[:, 0]) > 2).all()
+
+
+def test_odd_cases():
+    scores = [[np.nan, 1.0], [], [-np.inf], [np.inf, 0.0], [2.0, 2.0], [0.0, 0.0], [3.5], [0.5]]
+    odds = odds_of(scores, [list(range(len(row))) for row in scores])
+    expected = [np.nan, np.nan, np.nan, 40, -40, -40, 3.5, 0]
+    np.testing.assert_array_equal(odds, np.transpose([expected] * 4))
+
+
+def test_the_answer_is_the_best_candidate_wherever_it_is_listed():
+    for names in ([64, 128, 192], ["a", "b", "c"]):
+        batch = batch_of([[3, 1, 2], [1, 2, 3], [1, 3, 2]], [names, names[::-1], names])
+        first, again, other = read_signals(batch).values[:, ANSWER]
+        assert first == again != other
+
+
+@pytest.mark.parametrize("size", [1, 50, 5000])
+def test_a_heavy_stream_is_sampled_fairly(size):
+    sampler, batches = SignalSampler(), 800_000 // max(size, 10)
+    read, stood_for = 0, np.zeros(4)
+    for turn in range(batches):
+        if chosen := sampler.choose(size, 100, turn * 1e-4):
+            cases, weight = chosen
+            assert (np.diff(cases) > 0).all()
+            assert 0 <= cases[0] <= cases[-1] < size
+            read += len(cases)
+            stood_for[turn % 4] += weight * len(cases)
+    assert read < 2100 + batches * size / 110
+    np.testing.assert_allclose(stood_for, batches * size / 4, rtol=0.35)
+
+
+def test_a_light_stream_is_read_in_full():
+    sampler, batch = SignalSampler(), batch_of(np.eye(15))
+    for second in range(300):
+        assert sampler.signals(batch, second).values[:, WEIGHT].tolist() == [1] * 15
