@@ -1,6 +1,11 @@
 """The rank rule, as compiled loops. Rank is found by counting, never by sorting.
 
-Arrays are contiguous and indices are trusted: `ranking.py` and the validator see to that.
+Take the scores [0.2, 0.7, 0.5, -inf, 0.5], where the last is the right answer's. One pass finds one
+score above 0.5, two below it, and one of padding. Two are left undecided where the answer alone
+would leave one, so there is a tie or a NaN. Only then does a second pass count the equal scores:
+one before the answer, and the answer. They explain both, so the case is tied and not invalid.
+
+Arrays are contiguous and indices are trusted: `ranking/outcomes.py` and the validator see to that.
 """
 
 from typing import Any
@@ -19,54 +24,43 @@ from stream_topk.batch.outcome import (
     TIED,
     UNLABELLED,
 )
+from stream_topk.kernels.best import keep_best as keep_best
+from stream_topk.kernels.best import room_for as room_for
 from stream_topk.kernels.jit import bare_kernel, inlined, step
+from stream_topk.kernels.scan import count_level, count_scores
 from stream_topk.kernels.simd import (
-    FLOAT_LANES,
-    KEY_LANES,
-    compare,
+    WIDE,
     equal_keys,
     lanes_of,
     lowest_bit,
-    ones,
     ordinal_at,
     padding_of,
 )
 
 _FEW_ANSWERS = 32
-
-
-@inlined
-def _count(scores: Array, start: int, stop: int, ordinal: Any) -> tuple[int, int, int]:
-    """How many scores are above an ordinal, equal to it, and neither NaN nor padding."""
-    lanes = lanes_of(scores)
-    above = at_least = ordinary = 0
-    while stop - start > lanes:
-        masks = compare(scores, start, lanes, ordinal)
-        above += ones(masks[0])
-        at_least += ones(masks[1])
-        ordinary += ones(masks[2])
-        start += lanes
-    masks = compare(scores, start, stop - start, ordinal)
-    above += ones(masks[0])
-    return above, at_least + ones(masks[1]) - above, ordinary + ones(masks[2])
+_MASK_BITS = 64
 
 
 @inlined
 def _place(
-    scores: Array, start: int, stop: int, best: int, right_tied: int, right: int
+    scores: Array, start: int, stop: int, best: int, ordinal: Any, right_tied: int, right: int
 ) -> tuple[int, int, int, int, int, int]:
-    """The outcome of one case. `best` is the index of its first best right answer, if any."""
-    ordinal = ordinal_at(scores, best) if right else padding_of(scores)
-    above, level, ordinary = _count(scores, start, stop, ordinal)
-    size = stop - start
-    if ordinary < size:
-        size -= _count(scores, start, stop, padding_of(scores))[1]
-        if ordinary < size:
-            return INVALID, 0, 0, 0, size, right
-    if not right:
-        return ABSENT, 0, 0, 0, size, 0
-    before = _count(scores, start, best, ordinal)[1] if level > right_tied else 0
-    return above, level - right_tied, before, right_tied, size, right
+    """The outcome of one case, whose first best right answer is at `best` and scores `ordinal`.
+
+    Without a right answer, `ordinal` is that of padding.
+    """
+    scored = ordinal > padding_of(scores)
+    ordinal = ordinal if scored else padding_of(scores)
+    above, below, _, padding = count_scores(scores, start, stop, ordinal)
+    size, undecided = stop - start - padding, stop - start - above - below
+    if not scored:
+        return ABSENT if above == size else INVALID, 0, 0, 0, size, right
+    if undecided == right_tied:
+        return above, 0, 0, right_tied, size, right
+    before = count_level(scores, start, best, ordinal)
+    if before + count_level(scores, best, stop, ordinal) < undecided:
+        return INVALID, 0, 0, 0, size, right
+    return above, undecided - right_tied, before, right_tied, size, right
 
 
 @inlined
@@ -84,9 +78,9 @@ def rank_matrix(scores: Array, positions: Array, outcomes: Array) -> bool:
     for case in range(len(scores)):
         position, start = positions[np.uint64(case)], case * columns
         if 0 <= position < columns:
-            best = start + position
-            right = int(ordinal_at(scores, best) != padding_of(scores))
-            outcome = _place(scores, start, start + columns, best, right, right)
+            ordinal = ordinal_at(scores, start + position)
+            right = int(ordinal != padding_of(scores))
+            outcome = _place(scores, start, start + columns, start + position, ordinal, 1, right)
         elif position == NO_LABEL:
             outcome = UNLABELLED, 0, 0, 0, 0, 0
         else:
@@ -97,11 +91,16 @@ def rank_matrix(scores: Array, positions: Array, outcomes: Array) -> bool:
 
 @inlined
 def _find(keys: Array, start: int, length: int, answer: int, found: Array) -> int:
-    count = 0
-    for block in range(0, length, KEY_LANES):
-        bits = equal_keys(keys, start + block, min(KEY_LANES, length - block), answer)
+    count, lanes = 0, lanes_of(keys, WIDE)
+    for first in range(0, length, _MASK_BITS):
+        # Blocks share a mask, since a branch on which of them holds the answer is mispredicted.
+        bits, block, last = 0, first, min(first + _MASK_BITS, length)
+        while last - block > lanes:
+            bits |= equal_keys(keys, start + block, lanes, WIDE, answer) << (block - first)
+            block += lanes
+        bits |= equal_keys(keys, start + block, last - block, WIDE, answer) << (block - first)
         while bits:
-            found[count] = block + lowest_bit(bits)
+            found[np.uint64(count)] = first + lowest_bit(bits)
             count += 1
             bits &= bits - 1
     return count
@@ -151,7 +150,7 @@ def rank_lists(
             count = _find_any(keys, first_key, stop - start, several, found)
         best, highest, right, right_tied = start, padding_of(scores), 0, 0
         for place in range(count):
-            index = start + found[place]
+            index = start + found[np.uint64(place)]
             ordinal = ordinal_at(scores, index)
             if ordinal == padding_of(scores):
                 continue
@@ -160,84 +159,4 @@ def rank_lists(
                 best, highest, right_tied = index, ordinal, 1
             elif ordinal == highest:
                 best, right_tied = min(best, index), right_tied + 1
-        _store(outcomes, case, _place(scores, start, stop, best, right_tied, right))
-
-
-@step
-def _narrow(held: Array, places: Array, count: int, depth: int) -> int:
-    """Leave the best `depth` of `count` held scores at the front, in order, and say how many.
-
-    Each finds its slot by counting, since the branches of a sort are mostly mispredicted.
-    """
-    spare, kept = len(held) - depth - 1, min(count, depth)
-    ordered = 1
-    while ordered < count and held[ordered - 1] >= held[ordered]:
-        ordered += 1
-    if ordered >= count:  # Candidate lists mostly come best first.
-        return kept
-    for index in range(count):
-        slot, level, _ = _count(held, 0, count, held[index])
-        if level > 1:
-            slot += _count(held, 0, index, held[index])[1]
-        at = np.uint64(spare + min(slot, depth))
-        held[at], places[at] = held[index], places[index]
-    for index in range(kept):
-        held[index], places[index] = (
-            held[np.uint64(spare + index)],
-            places[np.uint64(spare + index)],
-        )
-    return kept
-
-
-def room_for(depth: int) -> int:
-    """The length of `keep_best`'s scratch: what it holds, one more block, and a sorted copy."""
-    return 2 * depth + 2 * FLOAT_LANES + depth + 1
-
-
-@bare_kernel
-def keep_best(
-    scores: Array,
-    offsets: Array,
-    cases: Array,
-    best: Array,
-    found: Array,
-    places: Array,
-    order: Array,
-    facts: Array,
-) -> None:
-    """Shortlist each of `cases`: the places of its best scores, and stand-ins for those scores.
-
-    Scores are float32 or float64. `best` and `found` are scratch.
-    """
-    depth, lanes = places.shape[1], lanes_of(scores)
-    for row in range(len(cases)):
-        start, stop = offsets[cases[row]], offsets[cases[row] + 1]
-        kept, floor, broken = 0, padding_of(scores), False
-        for block in range(start, stop, lanes):
-            count = min(lanes, stop - block)
-            above, _, ordinary = compare(scores, block, count, floor)
-            bits = above | (ordinary ^ ((1 << count) - 1))
-            while bits:
-                index = block + lowest_bit(bits)
-                bits &= bits - 1
-                score = scores[np.uint64(index)]
-                if score != score:
-                    broken = True
-                    score = scores.dtype.type(np.inf)
-                best[np.uint64(kept)], found[np.uint64(kept)] = score, index - start
-                kept += score > floor
-            if kept >= 2 * depth + FLOAT_LANES // 2:
-                kept = _narrow(best, found, kept, depth)
-                floor = best[depth - 1]
-        kept = _narrow(best, found, kept, depth)
-        floor = best[depth - 1] if kept == depth else floor
-        tie = 0
-        for slot in range(kept):
-            tie = tie if best[slot] == best[tie] else slot
-            places[row, slot], order[row, slot] = found[slot], -tie
-        _, level, ordinary = _count(scores, start, stop, floor)
-        facts[row, 0] = ordinary
-        facts[row, 1] = level - (kept - tie) if kept == depth and not broken else 0
-        if broken:
-            order[row, 0] = np.nan
-            facts[row, 0] = stop - start - _count(scores, start, stop, padding_of(scores))[1]
+        _store(outcomes, case, _place(scores, start, stop, best, highest, right_tied, right))

@@ -1,8 +1,11 @@
-"""Comparisons of 64 bytes at a time, for the kernels.
+"""Comparisons of a block of scores at a time, for the kernels.
 
 Left to itself the compiler vectorises only long rows, and ten classes run at a fifth of the speed.
-These intrinsics state the vectors outright, in portable LLVM. A masked load reads the end of a row,
-so nothing past it is touched.
+These intrinsics state the vectors outright, in portable LLVM.
+
+A block is read whole, even where it runs on into the next row, and the bits of the lanes that were
+not asked for are cleared afterwards: masked loads are slow without AVX-512. Only a block that would
+run past the end of its array is copied first, so nothing outside an array is ever read.
 
 numba has no 16-bit floats, so float16 arrives as uint16 and bfloat16 as int16. Both are compared as
 ordinals: integers in the same order, with -0 equal to 0 and NaN beyond the infinities.
@@ -15,14 +18,73 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-KEY_LANES = 16
+NARROW, MIDDLE, WIDE = 32, 64, 128
+"""The sizes of a block, in bytes. A wide one has at most 64 lanes, so its flags fit an integer."""
 
-_BYTES = 64
-FLOAT_LANES = _BYTES // 4
-"""The most that `lanes_of` gives for float32 or float64."""
+_CACHE_LINE = 64
 _PREFETCH_BYTES = 2048
 _INFINITY_BITS = {types.uint16: 0x7C00, types.int16: 0x7F80}
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+
+
+class _Block:
+    """Writes the code that reads `count` values, at most a block, from a flat index of an array."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self.context, self.builder, self.dtype = context, builder, signature.args[0].dtype
+        self.size, self.count = signature.args[3].literal_value, arguments[2]
+        self.lanes = self.size * 8 // self.dtype.bitwidth
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        self.values = self._load(array, arguments[1])
+
+    def spread(self, value: Any) -> Any:
+        return _spread(self.builder, value, self.lanes)
+
+    def bits(self, flags: Any) -> Any:
+        """The flags of the first `count` lanes, as an integer."""
+        builder, bits = self.builder, ir.IntType(self.lanes)
+        asked = builder.trunc(builder.sub(builder.shl(_I64(1), self.count), _I64(1)), bits)
+        if self.lanes == 64:  # A shift by 64 is undefined.
+            asked = builder.select(builder.icmp_signed("==", self.count, _I64(64)), bits(-1), asked)
+        return builder.zext(builder.and_(builder.bitcast(flags, bits), asked), _I64)
+
+    def ordinals(self) -> tuple[Any, Any]:
+        """The scores in a form that can be compared, and which of them are not NaN."""
+        builder, values = self.builder, self.values
+        if self.dtype not in _INFINITY_BITS:
+            return values, builder.fcmp_ordered("ord", values, values)
+        size = builder.and_(values, self.spread(_I16(0x7FFF)))
+        real = builder.icmp_signed("<=", size, self.spread(_I16(_INFINITY_BITS[self.dtype])))
+        return _ordinals(builder, values, self.lanes), real
+
+    def filled(self) -> tuple[Any, Any]:
+        """The ordinals with padding in place of NaN and of lanes past `count`; the NaNs' bits."""
+        builder, (ordinals, real) = self.builder, self.ordinals()
+        whole = ir.IntType(self.dtype.bitwidth)
+        count = self.count if whole.width == 64 else builder.trunc(self.count, whole)
+        lanes = ir.VectorType(whole, self.lanes)(list(range(self.lanes)))
+        kept = builder.and_(builder.icmp_signed("<", lanes, self.spread(count)), real)
+        padding = self.spread(_lowest(self.context, self.dtype))
+        return builder.select(kept, ordinals, padding), self.bits(builder.not_(real))
+
+    def _load(self, array: Any, index: Any) -> Any:
+        builder = self.builder
+        vector = ir.VectorType(self.context.get_value_type(self.dtype), self.lanes)
+        address = builder.bitcast(builder.gep(array.data, [index]), _I8.as_pointer())
+        hint = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        prefetch = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+        for line in range(0, self.size, _CACHE_LINE):
+            ahead = builder.gep(address, [_I64(_PREFETCH_BYTES + line)])
+            builder.call(prefetch, [ahead, _I32(0), _I32(3), _I32(1)])
+        source = cgutils.alloca_once_value(builder, address)
+        overruns = builder.icmp_signed(">", index, builder.sub(array.nitems, _I64(self.lanes)))
+        with builder.if_then(overruns, likely=False):
+            with builder.goto_entry_block():
+                copy = builder.alloca(vector)
+            builder.store(vector(None), copy)
+            cgutils.raw_memcpy(builder, copy, address, self.count, self.dtype.bitwidth // 8)
+            builder.store(builder.bitcast(copy, address.type), source)
+        return builder.load(builder.bitcast(builder.load(source), vector.as_pointer()), align=1)
 
 
 def _ordinal_type(dtype: Any) -> Any:
@@ -43,41 +105,33 @@ def _spread(builder: Any, value: Any, lanes: int | None) -> Any:
 
 def _ordinals(builder: Any, bits: Any, lanes: int | None) -> Any:
     size = builder.and_(bits, _spread(builder, _I16(0x7FFF), lanes))
-    negative = builder.icmp_signed("<", bits, bits.type(None))
-    return builder.select(negative, builder.sub(bits.type(None), size), size)
+    sign = builder.ashr(bits, _spread(builder, _I16(15), lanes))
+    return builder.sub(builder.xor(size, sign), sign)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+def _test(builder: Any, relation: str, left: Any, right: Any) -> Any:
+    integers = isinstance(left.type.element, ir.IntType)
+    return (builder.icmp_signed if integers else builder.fcmp_ordered)(relation, left, right)
 
 
-def _load(builder: Any, address: Any, element: Any, lanes: int, count: Any) -> tuple[Any, Any]:
-    """The first `count` elements (1 to `lanes`) at an address, and the mask of them."""
-    vector, flags = ir.VectorType(element, lanes), ir.VectorType(ir.IntType(1), lanes)
-    bits = builder.sub(builder.shl(_I64(1), count), _I64(1))
-    mask = builder.bitcast(builder.trunc(bits, ir.IntType(lanes)), flags)
-    pointer = builder.bitcast(address, vector.as_pointer())
-    kind = ir.FunctionType(vector, [pointer.type, _I32, flags, vector])
-    name = f"llvm.masked.load.v{lanes}{element.intrinsic_name}.p0"
-    load = cgutils.get_or_insert_function(builder.module, kind, name)
-    return builder.call(load, [pointer, _I32(1), mask, vector(None)]), mask
+def _higher(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(_test(builder, ">", left, right), left, right)
 
 
-def _prefetch(builder: Any, address: Any) -> None:
-    ahead = builder.gep(builder.bitcast(address, _I8.as_pointer()), [_I64(_PREFETCH_BYTES)])
-    kind = ir.FunctionType(ir.VoidType(), [ahead.type, _I32, _I32, _I32])
-    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(prefetch, [ahead, _I32(0), _I32(3), _I32(1)])
+def _block_signature(result: Any, array: Any, size: Any, *others: Any) -> Any:
+    """None, which numba takes as a refusal, unless the array is contiguous and the size fixed."""
+    if array.layout != "C" or not isinstance(size, types.IntegerLiteral):
+        return None
+    return result(array, types.int64, types.int64, size, *others)
 
 
-def _bits(builder: Any, flags: Any, mask: Any) -> Any:
-    packed = builder.bitcast(builder.and_(flags, mask), ir.IntType(mask.type.count))
-    return builder.zext(packed, _I64)
+def _lanes_of(typing: Any, values: Any, size: Any) -> Any:
+    """How many values a block of `size` bytes holds."""
 
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.udiv(arguments[1], _I64(values.dtype.bitwidth // 8))
 
-def _lanes_of(typing: Any, scores: Any) -> Any:
-    """How many scores `compare` takes at once."""
-    return types.int64(scores), lambda *_: _I64(_BYTES * 8 // scores.dtype.bitwidth)
+    return types.int64(values, types.int64), generate
 
 
 def _padding_of(typing: Any, scores: Any) -> Any:
@@ -86,53 +140,91 @@ def _padding_of(typing: Any, scores: Any) -> Any:
 
 
 def _ordinal_at(typing: Any, scores: Any, index: Any) -> Any:
-    """The score at a flat index of a contiguous array, in the form that `compare` takes."""
+    """The score at a flat index of a contiguous array, in the form that `compare` takes.
+
+    A NaN is neither above padding nor equal to it.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        score = builder.load(_address(context, builder, scores, *arguments), align=1)
-        return _ordinals(builder, score, None) if scores.dtype in _INFINITY_BITS else score
+        data = context.make_array(scores)(context, builder, arguments[0]).data
+        score = builder.load(builder.gep(data, [arguments[1]]), align=1)
+        if scores.dtype not in _INFINITY_BITS:
+            return score
+        ordinal = _ordinals(builder, score, None)
+        real = builder.icmp_signed("<=", ordinal, _I16(_INFINITY_BITS[scores.dtype]))
+        return builder.select(real, ordinal, _I16(-0x8000))
 
     return _ordinal_type(scores.dtype)(scores, types.int64), generate
 
 
-def _compare(typing: Any, scores: Any, index: Any, count: Any, ordinal: Any) -> Any:
-    """Bit masks over `count` scores: above the ordinal, at least it, not NaN or padding."""
-    dtype, lanes = scores.dtype, _BYTES * 8 // scores.dtype.bitwidth
-    result = types.UniTuple(types.int64, 3)
+def _compare(typing: Any, scores: Any, index: Any, count: Any, size: Any, ordinal: Any) -> Any:
+    """Bit masks over `count` scores: above the ordinal, below it, equal to it, and padding.
+
+    A NaN is in none of them, and the ordinal must not be one. An unused mask costs nothing.
+    """
+    dtype, result = scores.dtype, types.UniTuple(types.int64, 4)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, index, count, ordinal = arguments
-        address = _address(context, builder, scores, array, index)
-        _prefetch(builder, address)
-        values, mask = _load(builder, address, context.get_value_type(dtype), lanes, count)
-        cut, lowest = (_spread(builder, one, lanes) for one in (ordinal, _lowest(context, dtype)))
+        block = _Block(context, builder, signature, arguments)
+        (ordinals, real), cut = block.ordinals(), block.spread(arguments[4])
+        flags = [_test(builder, relation, ordinals, cut) for relation in (">", "<", "==")]
         if dtype in _INFINITY_BITS:
-            test, values = builder.icmp_signed, _ordinals(builder, values, lanes)
-            highest = _spread(builder, _I16(_INFINITY_BITS[dtype]), lanes)
-            ordinary = builder.and_(test(">", values, lowest), test("<=", values, highest))
-        else:
-            test = builder.fcmp_ordered
-            ordinary = test(">", values, lowest)
-        flags = test(">", values, cut), test(">=", values, cut), ordinary
-        return context.make_tuple(builder, result, [_bits(builder, one, mask) for one in flags])
+            flags = [builder.and_(one, real) for one in flags]
+        # Processors compare more integers at a time than floats.
+        whole = ir.VectorType(ir.IntType(dtype.bitwidth), block.lanes)
+        sides = ordinals, block.spread(_lowest(context, dtype))
+        flags.append(builder.icmp_signed("==", *(builder.bitcast(one, whole) for one in sides)))
+        return context.make_tuple(builder, result, list(map(block.bits, flags)))
 
-    return result(scores, types.int64, types.int64, _ordinal_type(dtype)), generate
+    return _block_signature(result, scores, size, _ordinal_type(dtype)), generate
 
 
-def _equal_keys(typing: Any, keys: Any, index: Any, count: Any, key: Any) -> Any:
-    """The bit mask of those among `count` keys (at most KEY_LANES) that equal `key`."""
+def _highest(typing: Any, scores: Any, index: Any, count: Any, size: Any) -> Any:
+    """The highest ordinal among `count` scores, and the bit mask of those that are NaN."""
+    result = types.Tuple([_ordinal_type(scores.dtype), types.int64])
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, index, count, key = arguments
-        address = _address(context, builder, keys, array, index)
-        _prefetch(builder, address)
-        values, mask = _load(builder, address, context.get_value_type(keys.dtype), KEY_LANES, count)
-        wide = builder.sext(values, ir.VectorType(_I64, KEY_LANES))
-        return _bits(
-            builder, builder.icmp_signed("==", wide, _spread(builder, key, KEY_LANES)), mask
-        )
+        ordinals, nans = _Block(context, builder, signature, arguments).filled()
+        while half := ordinals.type.count // 2:
+            halves = (ir.VectorType(_I32, half)(list(range(at, at + half))) for at in (0, half))
+            parts = (builder.shuffle_vector(ordinals, ordinals, lanes) for lanes in halves)
+            ordinals = _higher(builder, *parts)
+        best = builder.extract_element(ordinals, _I32(0))
+        return context.make_tuple(builder, result, [best, nans])
 
-    return types.int64(keys, types.int64, types.int64, types.int64), generate
+    return _block_signature(result, scores, size), generate
+
+
+def _raise_peaks(typing: Any, scores: Any, index: Any, count: Any, size: Any, peaks: Any) -> Any:
+    """Raise each of the first `count` peaks to the score in its lane. A NaN raises nothing.
+
+    `peaks` holds at least a block of ordinals, as float32 for 16-bit scores.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        ordinals, _ = _Block(context, builder, signature, arguments).filled()
+        if scores.dtype in _INFINITY_BITS:
+            ordinals = builder.sitofp(ordinals, ir.VectorType(ir.FloatType(), ordinals.type.count))
+        data = context.make_array(peaks)(context, builder, arguments[4]).data
+        at = builder.bitcast(data, ordinals.type.as_pointer())
+        builder.store(_higher(builder, ordinals, builder.load(at, align=1)), at, align=1)
+        return context.get_dummy_value()
+
+    fits = peaks.dtype == (types.float32 if scores.dtype in _INFINITY_BITS else scores.dtype)
+    return _block_signature(types.none, scores, size, peaks) if fits else None, generate
+
+
+def _equal_keys(typing: Any, keys: Any, index: Any, count: Any, size: Any, key: Any) -> Any:
+    """The bit mask of those among `count` signed integers that equal `key`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        block, key = _Block(context, builder, signature, arguments), arguments[4]
+        narrow = builder.trunc(key, block.values.type.element)
+        bits = block.bits(builder.icmp_signed("==", block.values, block.spread(narrow)))
+        fits = builder.icmp_signed("==", builder.sext(narrow, _I64), key)
+        return builder.select(fits, bits, _I64(0))
+
+    return _block_signature(types.int64, keys, size, types.int64), generate
 
 
 def _ones(typing: Any, bits: Any) -> Any:
@@ -147,7 +239,9 @@ def _lowest_bit(typing: Any, bits: Any) -> Any:
 lanes_of = intrinsic(_lanes_of)
 padding_of = intrinsic(_padding_of)
 ordinal_at = intrinsic(_ordinal_at)
-compare = intrinsic(_compare)
-equal_keys = intrinsic(_equal_keys)
+compare = intrinsic(prefer_literal=True)(_compare)
+highest = intrinsic(prefer_literal=True)(_highest)
+raise_peaks = intrinsic(prefer_literal=True)(_raise_peaks)
+equal_keys = intrinsic(prefer_literal=True)(_equal_keys)
 ones = intrinsic(_ones)
 lowest_bit = intrinsic(_lowest_bit)

@@ -1,9 +1,9 @@
-"""Shares one large call among cores. Its threads end with it: a pool would not survive a fork."""
+"""Shares one large call among cores."""
 
-import _thread
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import pairwise
 
 THREAD_BYTES = 2**22
@@ -13,37 +13,41 @@ _MOST_THREADS = 4  # a few cores already saturate memory
 
 
 def in_threads(work: Callable[[int, int], None], size: int, input_bytes: int) -> None:
-    """Call `work(start, stop)` on spans that together are range(size). It must be repeatable."""
+    """Call `work(start, stop)` on spans that together are range(size)."""
     threads = min(size, input_bytes // THREAD_BYTES, _MOST_THREADS)
     if threads <= 1 or (threads := min(threads, _cores())) == 1:
         work(0, size)
         return
     turns = min(size, threads * _TURNS_PER_THREAD)
-    spans = list(pairwise(size * turn // turns for turn in range(turns + 1)))
-    unclaimed, unfinished = iter(spans), set(spans)
+    unclaimed = iter(list(pairwise(size * turn // turns for turn in range(turns + 1))))
 
     def take_turns() -> None:
         for span in unclaimed:
             work(*span)
-            unfinished.discard(span)
 
-    def assist(busy: _thread.LockType) -> None:
-        with busy, suppress(Exception):  # The caller repeats a span that failed, and so raises.
-            take_turns()
-
-    locks = [_thread.allocate_lock() for _ in range(threads - 1)]
-    with suppress(RuntimeError):  # The interpreter is exiting, or out of threads.
-        for lock in locks:
-            # Unlike Thread.start, this does not wait for a core; a late thread finds nothing left.
-            _thread.start_new_thread(assist, (lock,))
+    pool, assistants = _pool(), []
+    try:
+        for _ in range(threads - 1):
+            assistants.append(pool.submit(take_turns))
+    except RuntimeError:  # The interpreter is exiting, or out of threads.
+        _pool.cache_clear()
+        pool.shutdown()
     take_turns()
-    for lock in locks:
-        with lock:
-            pass
-    for span in unfinished:
-        work(*span)
+    for assistant in assistants:
+        # The caller never waits for a thread that has not got a core yet.
+        if not assistant.cancel():
+            assistant.result()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MOST_THREADS - 1, "stream-topk-rank")
 
 
 def _cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.

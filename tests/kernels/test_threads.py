@@ -1,4 +1,4 @@
-import _thread
+import multiprocessing
 import threading
 
 import numpy as np
@@ -26,25 +26,38 @@ def test_a_shared_matrix_counts_as_numpy_does_and_a_bad_last_label_counts_nothin
     assert evaluator.snapshot()["n", "hits"].row(0) == (len(scores), hits)
 
 
-def test_a_span_that_fails_on_a_helper_is_done_by_the_caller():
-    caller, failed, done = threading.get_ident(), threading.Event(), []
+def test_an_error_on_another_thread_reaches_the_caller():
+    caller, failed = threading.get_ident(), threading.Event()
 
     def work(start, stop):
         if threading.get_ident() != caller:
             failed.set()
             raise MemoryError
         assert failed.wait(60)
-        done.extend(range(start, stop))
 
-    threads.in_threads(work, 101, 2**30)
-    assert sorted(done) == list(range(101))
+    with pytest.raises(MemoryError):
+        threads.in_threads(work, 101, 2**30)
 
 
 def test_the_caller_does_it_all_where_no_thread_can_start(monkeypatch):
     def refuse(*_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(_thread, "start_new_thread", refuse)
+    threads._pool.cache_clear()
+    monkeypatch.setattr(threading.Thread, "start", refuse)
     done = []
     threads.in_threads(lambda start, stop: done.extend(range(start, stop)), 101, 2**30)
     assert done == list(range(101))
+
+
+def share_among_two_threads():
+    meeting = threading.Barrier(2)
+    threads.in_threads(lambda start, stop: meeting.wait(30), 2, 2**30)
+
+
+def test_a_forked_child_has_threads_of_its_own():
+    share_among_two_threads()
+    child = multiprocessing.get_context("fork").Process(target=share_among_two_threads)
+    child.start()
+    child.join()
+    assert child.exitcode == 0

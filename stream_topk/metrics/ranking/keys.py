@@ -10,7 +10,7 @@ import numpy as np
 from stream_topk.batch.batch import Array, Ids, Text, as_list
 from stream_topk.errors import InputError
 from stream_topk.kernels.hashing import hash_terminated
-from stream_topk.metrics.ranking.molecules import smiles_matcher
+from stream_topk.metrics.ranking.molecules import matcher
 from stream_topk.spelling import is_null, stratum_text
 
 UNPARSABLE_CANDIDATE, UNPARSABLE_LABEL = -(2**63), -(2**63) + 1
@@ -32,7 +32,7 @@ def keys_of(ids: Ids, match: Any, unparsable: int) -> Array:
     """Stable keys of candidates or labels, in their canonical form if there is a `match`."""
     if match is None:
         return ids if isinstance(ids, np.ndarray) else stable_keys(ids)
-    canonical = smiles_matcher() if match == "smiles" else match
+    canonical = matcher(match) if isinstance(match, str) else match
     values = as_list(ids)
     forms = {value: _form(canonical, value) for value in dict.fromkeys(values)}
     keys = stable_keys([form or "" for form in forms.values()])

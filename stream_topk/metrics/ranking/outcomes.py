@@ -8,6 +8,7 @@ import numpy as np
 from stream_topk.batch.batch import BFLOAT16, Array, Batch
 from stream_topk.batch.outcome import OUTCOME_FIELDS, UNLABELLED
 from stream_topk.batch.read.values import as_floats
+from stream_topk.kernels.best import find_best
 from stream_topk.kernels.hashing import pad_repeats, table_for
 from stream_topk.kernels.rank import rank_lists, rank_matrix
 from stream_topk.kernels.threads import THREAD_BYTES, in_threads
@@ -53,6 +54,21 @@ def rank(batch: Batch, match: Any = None, dedupe: bool = False) -> Array:
     if labels.known is not None:
         outcomes[~labels.known] = UNLABELLED_OUTCOME
     return outcomes
+
+
+def best_places(batch: Batch, cases: Array) -> Array:
+    """Where the best-scoring candidate of each of the rising `cases` is listed in its case.
+
+    A tie goes to the first listed. The place is -1 where a case has no candidate, or a NaN.
+    """
+    places, cases = np.empty(len(cases), np.int64), np.ascontiguousarray(cases, np.int64)
+    if batch.scores is None:
+        assert batch.offsets is not None
+        return np.where(batch.offsets[cases + 1] > batch.offsets[cases], 0, -1)
+    for first, scores, offsets in as_lists(batch, places, dedupe=False):
+        own = slice(*cases.searchsorted([first, first + len(offsets) - 1]))
+        find_best(scores, offsets, cases[own] - first, places[own])
+    return places
 
 
 def as_lists(
