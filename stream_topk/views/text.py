@@ -4,28 +4,16 @@ import math
 from datetime import UTC, datetime
 
 from stream_topk.monitor.alerts.alert import stratum_phrase
+from stream_topk.printable import inert as inert
+from stream_topk.printable import shortened as shortened
 from stream_topk.settings.names import ALL
 
 NOTHING = "-"
 
 
-def inert(text: object) -> str:
-    """Text with control and direction characters spelt out, so it cannot drive a terminal."""
-    text = str(text)
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def stratum_name(by: str, stratum: str) -> str:
     """A stratum as a reader would say it: "all", "region = eu", "heavy_atoms >19"."""
     return ALL if by == stratum == ALL else inert(stratum_phrase(by, stratum))
-
-
-def shortened(name: str, length: int) -> str:
-    """A name cut in the middle, since names often differ only at one end."""
-    kept = (length - 3) // 2
-    return name if len(name) <= length else f"{name[:kept]}...{name[-kept:]}"
 
 
 def count(value: float | None) -> str:
