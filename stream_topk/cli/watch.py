@@ -23,7 +23,7 @@ def watch(
     search: str = "",
     once: Annotated[bool, Parameter(negative=())] = False,
 ) -> None:
-    """Show a daemon's verdict, alerts and worst strata until interrupted.
+    """Show a daemon's status line, alerts and worst strata until interrupted.
 
     A token, if the daemon needs one, is read from STREAM_TOPK_TOKEN.
 
@@ -53,11 +53,8 @@ async def _follow(url: str, query: dict[str, str], once: bool) -> None:
     from stream_topk.views.terminal.screen import STATUS_PATH, Screen, Status, banner
 
     console, status = Console(), await ask(url, STATUS_PATH, Status, query)
-    if status.rows:
-        shown = {"model": status.model, "window": status.window, "k": str(status.rows[0]["k"])}
-        for name, flag in [("model", "--stream"), ("window", "--window"), ("k", "--k")]:
-            if query[name] not in ("", shown[name]):
-                raise InputError(f"the daemon has no {name} {query[name]!r}", flag)
+    if status.missing:
+        raise InputError(f"the daemon has no {', and no '.join(status.missing)}")
     if once or not console.is_terminal:
         console.print(Screen(status), crop=False)
         return
@@ -67,7 +64,8 @@ async def _follow(url: str, query: dict[str, str], once: bool) -> None:
             await asyncio.sleep(REFRESH_SECONDS)
             try:
                 async with asyncio.timeout(STALE_SECONDS):
-                    live.update(Screen(await ask(url, STATUS_PATH, Status, query)))
+                    status = await ask(url, STATUS_PATH, Status, query)
+                live.update(Screen(status))
             except OSError as error:
                 reason = str(error) or f"no answer within {STALE_SECONDS} seconds"
                 live.update(banner("unknown", f"Disconnected, trying again: {reason}"))

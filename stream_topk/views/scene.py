@@ -5,20 +5,22 @@ strata. The history, which is read from disk, is added afterwards on any thread.
 """
 
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import polars as pl
 
 from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.monitor.monitor import Monitor
+from stream_topk.monitor.status import LEVELS, NOTHING_YET, UNKNOWN, StatusLine, tempered
 from stream_topk.settings.alerts import PAGE, WARN
 from stream_topk.settings.daemon import Config
 from stream_topk.settings.durations import seconds
 from stream_topk.settings.names import ALL
-from stream_topk.views import status
 from stream_topk.views.ranks import rank_bands
-from stream_topk.views.selection import Selection, matching, paged, worst_first
+from stream_topk.views.selection import Paging, Selection, in_order, matching
 from stream_topk.views.tables import overall
+from stream_topk.views.text import inert, shortened, stratum_name
 from stream_topk.views.trend import labelled_buckets, sparks, trend
 
 Row = dict[str, Any]
@@ -26,36 +28,38 @@ Row = dict[str, Any]
 TREND_WINDOWS = 12
 """A trend reaches back this many windows, to show what came before the one selected."""
 _KEY = ["by", "stratum"]
+_LONGEST_ECHO = 80
 
 
 class Scene:
+    """One stream's status, alerts and figures, as a `Selection` asks for them."""
+
     def __init__(
         self, monitor: Monitor, config: Config, snapshot: pl.DataFrame, now: float, asked: Selection
     ) -> None:
-        self.config, self.now, self.selection = config, now, asked
-        watch, firing = monitor.watch_status(), monitor.firing()
-        self.verdicts = self._judge_all(monitor, snapshot, watch, firing)
-        self.model = asked.model if asked.model in self.verdicts else self._worst_model()
-        self.verdict = self.verdicts.get(self.model, status.NOTHING_YET)
-        self.firing = sorted(self._own(firing), key=lambda a: (a.severity != PAGE, a.by != ALL))
+        self.config, self.now = config, now
+        self.statuses = {stream: monitor.status(stream, now) for stream in monitor.streams()}
+        self.stream = asked.model or min(self.statuses, key=self._gravity, default="")
+        self.selection = replace(asked, model=self.stream)
+        """It names the stream, so that the reader stays with it whatever happens to the others."""
+        self.missing: list[str] = []
+        """What was asked for and does not exist, as in "window '7m'"."""
+        self.status = self.statuses.get(self.stream) or self._no_such_stream()
+        self.firing = sorted(self._own(monitor.firing()), key=_worst_alert_first)
         self.events = self._own(monitor.alerts())
+        self.last_seen = monitor.last_seen(self.stream)
         self.focus: list[Row] = []
         """The selected stratum's row at each k. Empty until there is something to show."""
         self.strata: list[Row] = []
         self.audit: dict[str, int] = {}
-        self.last_seen: tuple[float | None, float | None] = None, None
         self.stale = False
-        if len(self.verdicts) > 1:
-            self.selection = replace(asked, model=self.model)
-        rows = snapshot.filter(stream=self.model)
-        if rows.height and self.model in monitor.evaluators:
-            self._select(rows, watch.filter(stream=self.model))
-            evaluator = monitor.evaluators[self.model]
+        rows = snapshot.filter(stream=self.stream)
+        if rows.height and self.stream in monitor.evaluators:
+            self._select(rows, monitor.watch_status().filter(stream=self.stream))
+            evaluator = monitor.evaluators[self.stream]
             ranks = evaluator.rank_distribution(self.window, now, only=[self.key])
             self.bands = rank_bands(ranks, evaluator.settings.depth)
             self.failures = evaluator.failure_modes(self.window, now, only=[self.key]).to_dicts()
-            self.confidence = _widest_tails(monitor.confidence().filter(stream=self.model))
-            self.last_seen = monitor.last_seen(self.model)
             self.audit = evaluator.audit()
 
     @property
@@ -63,78 +67,85 @@ class Scene:
         return next(row for row in self.focus if row["k"] == self.k)
 
     def add_health(self, problem: str | None, warnings: list[str]) -> None:
-        """Temper every verdict with the daemon's own state."""
+        """Temper every status with the daemon's own state."""
         self.stale = problem is not None
-        self.verdict = status.tempered(self.verdict, problem, warnings)
-        for model, verdict in self.verdicts.items():
-            self.verdicts[model] = status.tempered(verdict, problem, warnings)
+        self.status = tempered(self.status, problem, warnings)
+        for stream, status in self.statuses.items():
+            self.statuses[stream] = tempered(status, problem, warnings)
 
     def add_history(self, history: pl.LazyFrame) -> None:
         """Give the selected stratum its `trend`, and every row a spark line."""
         rows = [self.row, *self.strata]
-        since = None
-        if self.window != ALL:
-            since = self.now - TREND_WINDOWS * seconds(self.window, "window")
         keys = [(row["by"], row["stratum"]) for row in rows]
-        buckets = labelled_buckets(history, self.model, keys, self.k, since, self.now + 60)
+        buckets = labelled_buckets(history, self.stream, keys, self.k, self._since(), self.now + 60)
         self.trend = trend(buckets, self.key, self.config.confidence)
         lines = sparks(buckets)
         for key, row in zip(keys, rows, strict=True):
             row["trend"] = lines.get(key, [])
 
-    def _judge_all(
-        self, monitor: Monitor, snapshot: pl.DataFrame, watch: pl.DataFrame, firing: list[Alert]
-    ) -> dict[str, status.Verdict]:
-        verdicts = {}
-        watched = watch.filter(k=self.config.k[0]).partition_by("stream", as_dict=True)
-        rows = snapshot.filter(k=self.config.k[0])
-        # A model whose every batch is refused has alerts and no counts.
-        for stream in sorted({*monitor.evaluators, *(alert.stream for alert in firing)}):
-            cases, labels = (seen and self.now - seen for seen in monitor.last_seen(stream))
-            alerts = [alert for alert in firing if alert.stream == stream]
-            strata = watched.get((stream,), watch.clear())
-            evidence = status.Evidence(rows.filter(stream=stream), alerts, strata, cases, labels)
-            verdicts[stream] = status.judge(evidence, self.config.alerts)
-        return verdicts
+    def _since(self) -> float | None:
+        """Where the trend begins: a dozen windows back, and before whatever is firing began."""
+        if self.window == ALL:
+            return None
+        onsets = [datetime.fromisoformat(a.started).timestamp() for a in self.firing if a.started]
+        longest = self.now - min(onsets, default=self.now)
+        return self.now - max(TREND_WINDOWS * seconds(self.window, "window"), 1.5 * longest)
 
-    def _worst_model(self) -> str:
-        def rank(name: str) -> int:
-            return status.LEVELS.index(self.verdicts[name].level)
+    def _gravity(self, stream: str) -> int:
+        return LEVELS.index(self.statuses[stream].level)
 
-        return min(self.verdicts, key=rank, default="")
+    def _no_such_stream(self) -> StatusLine:
+        if not self.statuses:
+            return NOTHING_YET
+        self._miss("stream", self.stream)
+        detail = "It has sent nothing to this daemon, or its name is misspelt."
+        return StatusLine(UNKNOWN, f"There is no {self.missing[-1]}", detail)
+
+    def _miss(self, what: str, name: str) -> None:
+        self.missing.append(f"{what} '{shortened(inert(name), _LONGEST_ECHO)}'")
 
     def _own(self, alerts: list[Alert]) -> list[Alert]:
-        return [alert for alert in alerts if alert.stream == self.model]
+        return [alert for alert in alerts if alert.stream == self.stream]
 
     def _select(self, snapshot: pl.DataFrame, watch: pl.DataFrame) -> None:
         asked, ks = self.selection, self.config.k
         self.windows = [*sorted(self.config.windows, key=lambda w: seconds(w, "windows")), ALL]
         self.window = asked.window if asked.window in self.windows else self._recent(snapshot)
         self.k = next((k for k in ks if str(k) == asked.k), ks[0])
+        for what, given, taken in [("window", asked.window, self.window), ("k", asked.k, self.k)]:
+            if given not in ("", str(taken)):
+                self._miss(what, given)
         rows = _with_watch(snapshot.filter(window=self.window), watch, self.firing)
         focus = rows.filter(by=asked.key[0], stratum=asked.key[1])
-        self.focus = (focus if focus.height else overall(rows)).to_dicts()
+        if focus.is_empty():
+            self._miss("stratum", stratum_name(*asked.key))
+            focus = overall(rows)
+        self.focus = focus.to_dicts()
         self.key = self.row["by"], self.row["stratum"]
-        found = matching(worst_first(rows.filter(k=self.k), asked.sort), asked.search)
-        page, self.page, self.pages = paged(found, asked.page)
-        self.strata, self.matches = page.to_dicts(), found.height
+        found = matching(in_order(rows.filter(k=self.k), asked.sort), asked.search)
+        self.paging = Paging.of(found.height, asked.page)
+        self.strata = found[self.paging.rows].to_dicts()
 
     def _recent(self, snapshot: pl.DataFrame) -> str:
-        """The shortest window of an hour or more that holds enough labelled cases."""
+        """The shortest window with enough labelled cases: an hour or more, unless a page fires.
+
+        During a page, a long window would hide the drop among the healthy cases before it.
+        """
         filled = overall(snapshot).filter(~pl.col("low_sample"))["window"]
-        long_enough = (w for w in self.windows[:-1] if seconds(w, "windows") >= 3600)
+        shortest = 0 if any(alert.severity == PAGE for alert in self.firing) else 3600
+        long_enough = (w for w in self.windows[:-1] if seconds(w, "windows") >= shortest)
         return next((window for window in long_enough if window in filled), ALL)
 
 
-def _widest_tails(confidence: pl.DataFrame) -> list[Row]:
-    """For each signal and side, the one cut that has moved most."""
-    growth = pl.col("share") / pl.col("baseline_share")
-    tails = confidence.group_by("signal", "side", maintain_order=True)
-    return tails.agg(pl.all().sort_by("firing", growth).last()).to_dicts()
+def _worst_alert_first(alert: Alert) -> tuple[bool, bool, float]:
+    return alert.severity != PAGE, alert.echo, -(alert.drop or 0)
 
 
 def _with_watch(rows: pl.DataFrame, watch: pl.DataFrame, firing: list[Alert]) -> pl.DataFrame:
-    """Add each row's watch status and worst alert, and the learned baseline where none is set."""
+    """Add each row's watch status and worst alert, and measure it from the baseline in force.
+
+    That is the monitor's. The snapshot's stands in while a configured one is not yet taken up.
+    """
     levels = {
         (alert.by, alert.stratum): level
         for level in (WARN, PAGE)
@@ -143,18 +154,18 @@ def _with_watch(rows: pl.DataFrame, watch: pl.DataFrame, firing: list[Alert]) ->
     }
     marks = [(*key, level) for key, level in levels.items()]
     alerts = pl.DataFrame(marks, dict.fromkeys([*_KEY, "alert"], pl.String), orient="row")
-    watch = watch.select(
-        *_KEY, pl.col("k").cast(rows["k"].dtype), "status", "smallest_drop", learned="baseline"
-    )
+    k = pl.col("k").cast(rows["k"].dtype)
+    watch = watch.select(*_KEY, k, "status", "smallest_drop", "configured", watched="baseline")
     rows = rows.join(watch, on=[*_KEY, "k"], how="left", maintain_order="left")
     rows = rows.join(alerts, on=_KEY, how="left", maintain_order="left")
-    learned = pl.col("learned")
-    fallbacks = {
-        "baseline": learned,
-        "drop": learned - pl.col("accuracy"),
-        "drop_low": learned - pl.col("high"),
-    }
+    if "baseline" not in rows.columns:
+        rows = rows.with_columns(baseline=pl.lit(None, pl.Float64), drop_low=None)
+    configured = pl.col("configured").fill_null(True)
+    baseline = pl.coalesce("watched", pl.when(configured).then("baseline"))
+    as_published = (baseline - pl.col("baseline")).abs() < 1e-9
     return rows.with_columns(
-        (pl.coalesce(name, fallback) if name in rows.columns else fallback).alias(name)
-        for name, fallback in fallbacks.items()
+        baseline=baseline,
+        configured=configured,
+        drop=baseline - pl.col("accuracy"),
+        drop_low=pl.when(as_published).then("drop_low").otherwise(baseline - pl.col("high")),
     )

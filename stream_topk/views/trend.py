@@ -1,9 +1,16 @@
-"""Accuracy over time: stored history, summed into steps wide enough to be read."""
+"""Accuracy over time: stored history, summed into steps wide enough to be read.
+
+A day of minutes is drawn in steps of a quarter of an hour. If accuracy falls at 13:23, the step
+from 13:15 would hold some of each level and show the fall too early. So sharp changes are found
+first, in the minutes themselves, and each begins a step: 13:15 to 13:23, then 13:23 to 13:45.
+"""
 
 from datetime import UTC, datetime
 
+import numpy as np
 import polars as pl
 
+from stream_topk.batch.batch import Array
 from stream_topk.metrics.figures.intervals import wilson
 
 Key = tuple[str, str]
@@ -12,6 +19,10 @@ STEPS = (60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 6
 FEWEST_POINTS, MOST_POINTS = 20, 120
 CASES_PER_POINT = 800
 SPARK_POINTS = 12
+
+_MOST_CHANGES = 8
+_SHARP = 20
+"""The squared standard score that a change must have. Noise seldom reaches it in a day."""
 
 
 def labelled_buckets(
@@ -40,26 +51,33 @@ def labelled_buckets(
 
 
 def trend(buckets: pl.DataFrame, key: Key, confidence: float) -> pl.DataFrame:
-    """`time`, `n`, `accuracy`, `low` and `high` of one stratum.
+    """One stratum's steps: from `time` to `end`, with `n`, `accuracy`, `low` and `high`.
 
     `joined` is false after a gap, which a chart must not draw a line across.
     """
-    buckets = buckets.filter(by=key[0], stratum=key[1])
-    step = _step(buckets)
-    points = (
-        buckets.group_by(pl.col("time").dt.truncate(f"{step}s"))
-        .agg(pl.col("n", "hits").sum(), pl.col("seconds").max().clip(lower_bound=step))
+    buckets = (
+        buckets.filter(by=key[0], stratum=key[1])
+        .group_by("time")
+        .agg(pl.col("n", "hits").sum(), pl.col("seconds").max())
         .sort("time")
     )
+    step = _step(buckets)
+    ends = pl.col("time") + pl.duration(seconds="seconds")
+    points = (
+        buckets.with_columns(step=_step_numbers(buckets, step))
+        .group_by("step", maintain_order=True)
+        .agg(pl.col("time").min(), pl.col("n", "hits").sum(), end=ends.max())
+    )
     low, high = wilson(points["hits"].to_numpy(), points["n"].to_numpy(), confidence)
-    apart = pl.col("time").diff().dt.total_seconds()
+    gap = (pl.col("time") - pl.col("end").shift()).dt.total_seconds()
     return points.select(
         "time",
+        "end",
         "n",
         accuracy=pl.col("hits") / pl.col("n"),
         low=pl.Series(low, dtype=pl.Float64),
         high=pl.Series(high, dtype=pl.Float64),
-        joined=(apart <= 2 * pl.col("seconds").shift()).fill_null(False),
+        joined=(gap <= step).fill_null(False),
     )
 
 
@@ -92,3 +110,38 @@ def _step(buckets: pl.DataFrame) -> int:
     ).row(0)
     points = min(max(cases / CASES_PER_POINT, FEWEST_POINTS), MOST_POINTS)
     return next((step for step in STEPS if step * points >= length), STEPS[-1])
+
+
+def _step_numbers(buckets: pl.DataFrame, step: int) -> Array:
+    """The step that each bucket belongs to: a round one, cut at each sharp change."""
+    if buckets.is_empty():
+        return np.zeros(0, np.int64)
+    times = buckets["time"].dt.epoch("s").to_numpy()
+    round_edges = np.unique(times // step * step)
+    counts = buckets.select(pl.col("n", "hits").cast(pl.Float64)).to_numpy()
+    changes = times[_sharp_changes(counts, step_buckets=len(times) // len(round_edges))]
+    # A sliver beside a change would hold too few cases to be read.
+    clear = (np.abs(round_edges[:, None] - changes) >= step / 2).all(1)
+    return np.searchsorted(np.union1d(round_edges[clear], changes), times, side="right")
+
+
+def _sharp_changes(counts: Array, step_buckets: int) -> list[int]:
+    """The buckets at which accuracy jumps, from their (n, hits).
+
+    Each boundary is scored by the difference between the buckets before it and after it, over a
+    few reaches, so that a short outage and a small lasting drop both stand out.
+    """
+    sums = np.vstack([[0, 0], counts.cumsum(0)])
+    places, strength = np.arange(len(counts)), np.zeros(len(counts))
+    for reach in (1 + step_buckets // 4, step_buckets, 4 * step_buckets):
+        n0, hits0 = (sums[places] - sums[np.maximum(places - reach, 0)]).T
+        n1, hits1 = (sums[np.minimum(places + reach, len(counts))] - sums[places]).T
+        n, hits = n0 + n1, hits0 + hits1
+        spread = n0 * n1 * hits * (n - hits) / n
+        score = (hits0 * n1 - hits1 * n0) ** 2 / np.where(spread > 0, spread, np.inf)
+        # Only a peak is a change: the boundaries beside it score highly for the same reason.
+        around = np.lib.stride_tricks.sliding_window_view(np.pad(score, reach), 2 * reach - 1)
+        strength = np.maximum(strength, score * (score >= around[1:-1].max(1)))
+    return [
+        int(place) for place in np.argsort(-strength)[:_MOST_CHANGES] if strength[place] > _SHARP
+    ]

@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -43,3 +44,21 @@ def test_sparks_show_a_drop_and_flatten_noise():
     line = sparks(buckets({0: 900, 30: 500}))[KEY]
     assert spark_heights(line) == pytest.approx([1, *[None] * 10, 0])
     assert spark_heights([0.90, 0.91]) == pytest.approx([0.475, 0.525])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_step_begins_where_accuracy_fell_and_where_it_came_back(seed):
+    random = np.random.default_rng(seed)
+    fell = int(random.integers(100, 1300))
+    back = fell + int(random.integers(3, 120))
+    rates = np.where((fell <= np.arange(1440)) & (np.arange(1440) < back), 0.75, 0.9)
+    points = trend(buckets(dict(enumerate(random.binomial(1000, rates)))), KEY, 0.95)
+    low = points.filter(pl.col("accuracy") < 0.87)
+    assert low["time"].min() == START + timedelta(minutes=fell)
+    assert low["end"].max() == START + timedelta(minutes=back)
+    assert points["n"].sum() == 1_440_000
+
+
+def test_noise_leaves_the_steps_round():
+    hits = np.random.default_rng(0).binomial(1000, 0.9, 1440)
+    assert set(trend(buckets(dict(enumerate(hits))), KEY, 0.95)["n"]) == {15_000}

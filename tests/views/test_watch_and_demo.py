@@ -69,8 +69,8 @@ def test_the_screen_fits_a_small_terminal(daemon):
 
 
 def test_odd_addresses_fall_back_to_the_defaults(daemon):
-    view = daemon.json("/api/v1/view?model=%00&window=x&k=-1&by=a&stratum=b&page=%C2%B2&sort=x")
-    assert "All cases" in view["panels"]["controls"]
+    view = daemon.json("/api/v1/view?window=x&k=-1&by=a&stratum=b&page=%C2%B2&sort=x")
+    assert "All cases" in view["html"]
     assert fetch(f"{daemon.url}/static/..%2Fmarkup.py")[0] == 404
 
 
@@ -86,9 +86,8 @@ def test_a_model_with_nothing_but_refused_batches_still_pages(tmp_path):
                 return daemon.json("/api/v1/status")["models"] == {"default": "page"}
 
             wait_until(pages)
-        panels = daemon.json("/api/v1/view")["panels"]
-    assert "Invalid output" in panels["status"]
-    assert "Last refused: ranks" in panels["welcome"]
+        page = daemon.json("/api/v1/view")["html"]
+    assert re.search(r"Last refused, .* UTC: ranks", page)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
@@ -150,7 +149,7 @@ def test_the_first_version_of_the_status_is_still_shown():
     frozen = Path(__file__).parents[1] / "frozen" / "status-1.json"
     console = Console(file=io.StringIO(), width=80)
     console.print(Screen(msgspec.json.decode(frozen.read_bytes(), type=Status)))
-    assert "PAGE Overall: top-1 accuracy fell to 70.8%, from 85.7%" in console.file.getvalue()
+    assert "PAGE Overall: Top-1 accuracy is 70.8%" in console.file.getvalue()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")

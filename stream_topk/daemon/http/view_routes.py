@@ -4,38 +4,45 @@ import asyncio
 import gzip
 import zlib
 from functools import cache
-from time import monotonic
 
-import msgspec
 from aiohttp import web
 
 from stream_topk.daemon.engine import Engine
+from stream_topk.daemon.http.responses import json_response
 from stream_topk.store.runs import read_history
-from stream_topk.views.markup import ASSET_TYPES, asset, content_policy
+from stream_topk.throttle import Throttle
 from stream_topk.views.scene import Scene
 from stream_topk.views.selection import Selection
 from stream_topk.views.terminal.screen import STATUS_PATH, status_of
 from stream_topk.views.web import dashboard
+from stream_topk.views.web.assets import ASSET_TYPES, static_file
 
-_REST_PER_SECOND_OF_WORK, _LONGEST_REST_SECONDS = 2, 1
+# Plotly sets styles inline, and they can load nothing from outside. No other site may frame the
+# page, since it could then lay its own picture over the buttons.
 _PAGE_HEADERS = {
-    "Content-Security-Policy": content_policy("'self'", "'self'") + "; frame-ancestors 'none'",
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "same-origin",
 }
 
 
 def routes(engine: Engine) -> list[web.RouteDef]:
     # However many people watch, scenes take turns and leave counting most of its thread.
-    turn, rested_at = asyncio.Lock(), 0.0
+    turn, throttle = asyncio.Lock(), Throttle(rest=2, longest=1)
+
+    def build(asked: Selection) -> Scene:
+        with throttle.working():
+            return Scene(engine.monitor, engine.config, engine.snapshot, engine.clock(), asked)
 
     async def scene_for(request: web.Request) -> Scene:
-        nonlocal rested_at
-        asked = Selection.from_query(request.query)
         async with turn:
-            await asyncio.sleep(rested_at - monotonic())
-            scene, work = await engine.run(_timed_scene, engine, asked)
-            rested_at = monotonic() + min(_REST_PER_SECOND_OF_WORK * work, _LONGEST_REST_SECONDS)
+            # The page gives up a request whenever its reader clicks again.
+            if request.transport is None:
+                raise web.HTTPRequestTimeout
+            await asyncio.sleep(throttle.remaining)
+            scene = await engine.run(build, Selection.from_query(request.query))
             if scene.focus:
                 await asyncio.to_thread(lambda: scene.add_history(read_history(engine.config.data)))
         health = engine.health()
@@ -46,12 +53,12 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         return web.Response(text=dashboard.shell(), content_type="text/html", headers=_PAGE_HEADERS)
 
     async def view(request: web.Request) -> web.Response:
-        scene = await scene_for(request)
-        refusal = engine.intake.refused[-1].reason if engine.intake.refused else None
-        return _json(await asyncio.to_thread(dashboard.view, scene, engine.health(), refusal))
+        scene, url = await scene_for(request), f"http://{request.host}"
+        health, refused = engine.health(), list(engine.intake.refused)
+        return json_response(await asyncio.to_thread(dashboard.view, scene, health, refused, url))
 
     async def status(request: web.Request) -> web.Response:
-        return _json(status_of(await scene_for(request)))
+        return json_response(status_of(await scene_for(request)))
 
     return [
         web.get("/", page),
@@ -59,12 +66,6 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         web.get("/api/v1/view", view),
         web.get(STATUS_PATH, status),
     ]
-
-
-def _timed_scene(engine: Engine, asked: Selection) -> tuple[Scene, float]:
-    began = monotonic()
-    scene = Scene(engine.monitor, engine.config, engine.snapshot, engine.clock(), asked)
-    return scene, monotonic() - began
 
 
 async def _static(request: web.Request) -> web.Response:
@@ -83,12 +84,7 @@ async def _static(request: web.Request) -> web.Response:
 
 @cache
 def _packed(name: str, compress: bool) -> tuple[bytes, str]:
-    body = asset(name).encode()
+    body = static_file(name).encode()
     if compress:
         body = gzip.compress(body, compresslevel=3, mtime=0)
     return body, f'"{zlib.crc32(body):x}"'
-
-
-def _json(value: object) -> web.Response:
-    body, headers = msgspec.json.encode(value), {"Cache-Control": "no-store"}
-    return web.Response(body=body, content_type="application/json", headers=headers)

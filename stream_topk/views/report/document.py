@@ -19,8 +19,8 @@ from stream_topk.views.report import markdown
 from stream_topk.views.selection import worst_first
 from stream_topk.views.status import window_name
 from stream_topk.views.text import count, inert, interval, moment, percent, plural, stratum_name
+from stream_topk.views.time_chart import over_time
 from stream_topk.views.trend import labelled_buckets, trend
-from stream_topk.views.web.time_chart import over_time
 
 CHARTED_STRATA = 16
 _TIE_RULES = {

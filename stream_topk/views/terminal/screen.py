@@ -10,7 +10,7 @@ from rich.text import Text
 
 from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.settings.names import DEFAULT_STREAM
-from stream_topk.views.status import gist, onset, place, watch_words, window_name
+from stream_topk.views.phrases import gist, onset, place, watch_words, window_name
 from stream_topk.views.tables import Column, Table
 from stream_topk.views.terminal.printing import Printed
 from stream_topk.views.text import (
@@ -52,6 +52,8 @@ class Status(msgspec.Struct):
     window: str
     strata: int
     rows: list[dict[str, Any]]
+    missing: list[str] = []
+    """What was asked for and does not exist."""
 
 
 def status_of(scene: "Scene") -> Status:
@@ -59,13 +61,14 @@ def status_of(scene: "Scene") -> Status:
     return Status(
         VERSION,
         scene.now,
-        scene.model,
-        *scene.verdict,
-        models={name: verdict.level for name, verdict in scene.verdicts.items()},
+        scene.stream,
+        *scene.status,
+        models={name: status.level for name, status in scene.statuses.items()},
         firing=scene.firing,
         window=scene.window if rows else "",
-        strata=scene.matches if rows else 0,
+        strata=scene.paging.total if rows else 0,
         rows=[{name: row[name] for name in _COLUMNS} for row in rows],
+        missing=scene.missing,
     )
 
 
@@ -75,7 +78,7 @@ def banner(level: str, headline: str) -> Text:
 
 
 class Screen:
-    """The verdict, the firing alerts, and as many of the worst strata as there are lines for."""
+    """The status line, the firing alerts, and as many of the worst strata as fit."""
 
     def __init__(self, status: Status, alerts: int = SHOWN_ALERTS) -> None:
         self.status, self.alerts = status, alerts
@@ -94,7 +97,7 @@ class Screen:
         for alert in status.firing[: self.alerts]:
             tag = (inert(alert.severity).upper(), f"bold {LEVEL_STYLES.get(alert.severity, '')}")
             since = (onset(alert, status.time).partition(",")[0], "dim")
-            head.append(Text.assemble(tag, f" {place(alert)}: {gist(alert)} ", since))
+            head.append(Text.assemble(tag, f" {place(alert)}: {gist(alert, status.time)} ", since))
         yield from head
         if status.rows:
             used = sum(len(text.wrap(console, options.max_width)) for text in head)

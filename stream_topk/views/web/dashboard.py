@@ -1,57 +1,91 @@
-"""A scene as the dashboard's panels and charts. The page's script only puts them in place."""
+"""A scene as the dashboard's page and charts. The page's script only puts them in place."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+
+from stream_topk.monitor.status import FINE, LEVELS, UNKNOWN
+from stream_topk.settings.alerts import PAGE, WARN
 from stream_topk.settings.names import ALL
 from stream_topk.views import charts
-from stream_topk.views.markup import templates
 from stream_topk.views.scene import Row, Scene
-from stream_topk.views.text import count, span
-from stream_topk.views.web.time_chart import over_time
+from stream_topk.views.selection import Paging
+from stream_topk.views.text import inert
+from stream_topk.views.time_chart import over_time
+from stream_topk.views.web.assets import picture, templates
+from stream_topk.views.web.intake import IntakeFacts
+from stream_topk.views.web.welcome import welcome
 
-_ALWAYS = ("models", "status", "welcome")
-_WITH_CASES = (
-    *("controls", "tiles", "trend-title", "strata-title", "strata", "failures"),
-    *("confidence", "labels", "ingest", "events"),
+_TITLES = {PAGE: "PAGE", WARN: "Warning", UNKNOWN: "Unknown", FINE: "Fine"}
+_ICONS = {
+    PAGE: ("#c43c00", "M16 7v11M16 25v.1"),
+    WARN: ("#b07d00", "M16 9l7 12H9z"),
+    UNKNOWN: ("#6b7482", "M9 16h14"),
+    FINE: ("#00855d", "M9 17l5 5 9-11"),
+}
+_ICON = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32"><circle cx="16" cy="16" r="16" '
+    'fill="{}"/><path d="{}" fill="none" stroke="#fff" stroke-width="4" stroke-linecap="round" '
+    'stroke-linejoin="round"/></svg>'
 )
-_SIGNS = {"page": "PAGE", "warn": "Warning", "unknown": "Unknown", "fine": "Fine"}
-_TROUBLES = (
-    *("refused_batches", "refused_streams", "refused_producers", "oversized_messages"),
-    *("dropped_cases", "denied_connections", "failed_commits"),
-    *("folded_cases", "conflicting_labels", "repeated_predictions", "evicted"),
-)
+
+
+class View(msgspec.Struct):
+    """What /api/v1/view answers. Only the page's own script reads it."""
+
+    address: str
+    """The selection, with the stream that was chosen if none was named."""
+    title: str
+    level: str
+    """The worst of any stream, for the browser's tab."""
+    headline: str
+    stale: bool
+    html: str
+    figures: dict[str, charts.Figure]
 
 
 def shell() -> str:
-    return templates.get_template("dashboard.html").render()
+    icons = {level: picture(_ICON.format(*parts)) for level, parts in _ICONS.items()}
+    return templates.get_template("shell.html").render(icons=icons)
 
 
-def view(scene: Scene, health: Mapping[str, Any], refusal: str | None) -> dict[str, Any]:
-    """What /api/v1/view answers. `refusal` is the reason for the latest refused batch."""
-    values = {
-        "scene": scene,
-        "address": health["addresses"].get("listen", ""),
-        "troubles": _troubles(health["counters"] | scene.audit),
-        "refusal": refusal,
-        "ingest": _ingest(scene, health),
-        "scale": _scale(scene.strata),
+def view(scene: Scene, health: Mapping[str, Any], refused: Iterable[Any], url: str) -> View:
+    """`health` and `refused` are as their routes give them; `url` is what the reader opened."""
+    levels = {scene.stream: scene.status.level} | {
+        stream: status.level for stream, status in scene.statuses.items() if stream != scene.stream
     }
-    macros = templates.get_template("panels.html").make_module(values)
-    names = _ALWAYS + _WITH_CASES * bool(scene.focus)
-    return {
-        "title": f"{_SIGNS[scene.verdict.level]} · stream-topk",
-        "clock": f"{'Stale' if scene.stale else 'Live'}, {_clock(scene.now)}",
-        "headline": scene.verdict.headline,
-        "stale": scene.stale,
-        "empty": not scene.focus,
-        "panels": {
-            name: str(getattr(macros, f"{name.replace('-', '_')}_panel")()) for name in names
-        },
-        "figures": _figures(scene) if scene.focus else {},
-    }
+    html = templates.get_template("page.html").render(
+        scene=scene,
+        clock=f"{datetime.fromtimestamp(scene.now, UTC):%H:%M:%S} UTC",
+        paging_streams=[name for name in [*levels][1:] if levels[name] == PAGE],
+        troubles=[{"id": group} for group in dict.fromkeys(a.group or a.id for a in scene.firing)],
+        alert_paging=Paging.of(len(scene.firing), scene.selection.alerts_page),
+        scale=_scale(scene.strata),
+        intake=IntakeFacts(scene, health, refused),
+        welcome=None if scene.focus else welcome(scene.config, health, url),
+    )
+    title, level = _tab(levels)
+    return View(
+        address=scene.selection.link(),
+        title=title,
+        level=level,
+        headline=inert(scene.status.headline),
+        stale=scene.stale,
+        html=html,
+        figures=_figures(scene) if scene.focus else {},
+    )
+
+
+def _tab(levels: Mapping[str, str]) -> tuple[str, str]:
+    """The tab's title and level: of the first stream, unless another has a graver alarm."""
+    shown, *others = levels
+    alarmed = [stream for stream in others if levels[stream] in (PAGE, WARN)]
+    stream = min([shown, *alarmed], key=lambda name: LEVELS.index(levels[name]))
+    name = f": {inert(stream)}" if others else ""
+    return f"{_TITLES[levels[stream]]}{name} · stream-topk", levels[stream]
 
 
 def _figures(scene: Scene) -> dict[str, charts.Figure]:
@@ -70,31 +104,3 @@ def _scale(rows: list[Row]) -> tuple[float, float]:
     ]
     left = min(19, math.floor(20 * min(marks, default=0)))
     return left / 20, max(left + 1, math.ceil(20 * max(marks, default=1))) / 20
-
-
-def _ingest(scene: Scene, health: Mapping[str, Any]) -> dict[str, str]:
-    def ago(time: float | None) -> str:
-        if time is None:
-            return "none yet"
-        return "just now" if scene.now - time < 5 else f"{span(scene.now - time)} ago"
-
-    cases, labels = scene.last_seen
-    return {
-        "Daemon": health["problem"] or "accepting batches",
-        "Last cases": ago(cases),
-        "Last labels": ago(labels),
-        "Batches, all models": count(health["counters"]["batches"]),
-        "Producers": count(health["gauges"]["producers"]),
-    }
-
-
-def _troubles(counters: Mapping[str, int]) -> dict[str, str]:
-    return {
-        name.replace("_", " ").capitalize(): count(counters[name])
-        for name in _TROUBLES
-        if counters.get(name)
-    }
-
-
-def _clock(now: float) -> str:
-    return f"{datetime.fromtimestamp(now, UTC):%H:%M:%S} UTC"

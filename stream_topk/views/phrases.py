@@ -1,0 +1,51 @@
+"""Windows, alerts and what is watched, in a few words. The dashboard and `watch` share them."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from stream_topk.monitor.alerts.alert import Alert
+from stream_topk.settings.names import ALL
+from stream_topk.views.text import inert, percent, plural, span, stratum_name
+
+_HALF_A_DAY = 12 * 3600
+
+
+def window_name(window: str) -> str:
+    return "since the start" if window == ALL else f"in the last {window}"
+
+
+def watch_words(row: Mapping[str, Any]) -> str:
+    """What the detector can see in a stratum."""
+    if row["status"] == "watching" and row["smallest_drop"] is not None:
+        return f"watching for a {percent(row['smallest_drop'], 1)}-point drop"
+    return {"thin": "too thin to watch", None: "not watched"}.get(row["status"], str(row["status"]))
+
+
+def place(alert: Alert) -> str:
+    return "Overall" if alert.by == ALL else stratum_name(alert.by, alert.stratum)
+
+
+def gist(alert: Alert, now: float) -> str:
+    """An alert without its stratum. Its figures are those of when it was sent, so it says when."""
+    if not alert.summary:
+        return inert(alert.message).removeprefix(f"{place(alert)}: ")
+    cases = f", on {plural(alert.n, 'case')}" if alert.n else ""
+    sent = f" as of {time_of_day(alert.time, now)}" if cases and alert.time else ""
+    return f"{inert(alert.summary)}{cases}{sent}"
+
+
+def onset(alert: Alert, now: float) -> str:
+    if (time := alert.started or alert.time) is None:
+        return ""
+    age = now - datetime.fromisoformat(time).timestamp()
+    return f"since {time_of_day(time, now)} UTC, {span(age)} ago"
+
+
+def time_of_day(time: str | float, now: float) -> str:
+    """In UTC, with the date if that is not plain."""
+    when = (
+        datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time, UTC)
+    )
+    day = "%b %d " * (abs(now - when.timestamp()) > _HALF_A_DAY)
+    return f"{when:{day}%H:%M}"
