@@ -67,7 +67,7 @@ def _floor_of(values: Array, start: int, stop: int, depth: int) -> Any:
     blocks, turn = (stop - start + lanes - 1) // lanes, 0  # Lists mostly come best first.
     while True:
         if pivot > low:
-            above, _, level, _ = count_scores(values, start, stop, pivot)
+            above, _, level, _ = count_scores(values, start, stop - start, pivot)
             if above + level < depth:
                 high, bounded = pivot, True
             elif above < depth + _SLACK:
@@ -195,4 +195,4 @@ def keep_best(
             order[row, 0] = np.nan
         elif size > kept:
             last = ordinal_at(scores, start + found[kept - 1])
-            facts[row, 1] = count_level(scores, start, stop, last) - (kept - tie)
+            facts[row, 1] = count_level(scores, start, stop - start, last) - (kept - tie)

@@ -13,92 +13,117 @@ from typing import Any
 import numpy as np
 
 from stream_topk.batch.batch import NO_LABEL, Array
-from stream_topk.batch.outcome import (
-    ABOVE,
-    ABSENT,
-    BEFORE,
-    INVALID,
-    RIGHT,
-    RIGHT_TIED,
-    SIZE,
-    TIED,
-    UNLABELLED,
-)
+from stream_topk.batch.outcome import ABSENT, INVALID, UNLABELLED
 from stream_topk.kernels.best import keep_best as keep_best
 from stream_topk.kernels.best import room_for as room_for
 from stream_topk.kernels.jit import bare_kernel, inlined, step
 from stream_topk.kernels.scan import count_level, count_scores
 from stream_topk.kernels.simd import (
-    WIDE,
+    MIDDLE,
+    NARROW,
     equal_keys,
     lanes_of,
     lowest_bit,
     ordinal_at,
     padding_of,
+    store_row,
 )
+
+Answer = tuple[int, Any, int, int]
+"""The place and ordinal of the first best right answer, how many tie with it, and all right ones.
+
+Without a right answer, the ordinal is that of padding.
+"""
 
 _FEW_ANSWERS = 32
 _MASK_BITS = 64
+_SHORT_RUN = 8
+_WIDEST_PLAIN = 512  # in wider rows, a case's fixed cost no longer shows
 
 
 @inlined
 def _place(
-    scores: Array, start: int, stop: int, best: int, ordinal: Any, right_tied: int, right: int
-) -> tuple[int, int, int, int, int, int]:
-    """The outcome of one case, whose first best right answer is at `best` and scores `ordinal`.
-
-    Without a right answer, `ordinal` is that of padding.
-    """
-    scored = ordinal > padding_of(scores)
-    ordinal = ordinal if scored else padding_of(scores)
-    above, below, _, padding = count_scores(scores, start, stop, ordinal)
-    size, undecided = stop - start - padding, stop - start - above - below
-    if not scored:
-        return ABSENT if above == size else INVALID, 0, 0, 0, size, right
-    if undecided == right_tied:
-        return above, 0, 0, right_tied, size, right
-    before = count_level(scores, start, best, ordinal)
-    if before + count_level(scores, best, stop, ordinal) < undecided:
-        return INVALID, 0, 0, 0, size, right
-    return above, undecided - right_tied, before, right_tied, size, right
+    scores: Array, start: int, length: int, answer: Answer, outcomes: Array, case: int
+) -> None:
+    """Write the outcome of one case, in the order of its fields."""
+    place, ordinal, right_tied, right = answer
+    above, below, _, padding = count_scores(scores, start, length, ordinal)
+    size, undecided = length - padding, length - above - below
+    if undecided == right_tied and ordinal > padding_of(scores):
+        store_row(outcomes, case, (above, 0, 0, right_tied, size, right))
+    elif ordinal == padding_of(scores):
+        store_row(outcomes, case, (ABSENT if above == size else INVALID, 0, 0, 0, size, right))
+    else:
+        before = count_level(scores, start, place, ordinal)
+        level = before + count_level(scores, start + place, length - place, ordinal)
+        if level == undecided and ordinal > padding_of(scores):
+            store_row(outcomes, case, (above, level - right_tied, before, right_tied, size, right))
+        else:
+            store_row(outcomes, case, (INVALID, 0, 0, 0, size, right))
 
 
 @inlined
-def _store(outcomes: Array, case: int, outcome: tuple[int, int, int, int, int, int]) -> None:
-    row = np.uint64(case)
-    above, tied, before, right_tied, size, right = outcome
-    outcomes[row, ABOVE], outcomes[row, TIED], outcomes[row, BEFORE] = above, tied, before
-    outcomes[row, RIGHT_TIED], outcomes[row, SIZE], outcomes[row, RIGHT] = right_tied, size, right
+def _plain_rows(scores: Array, columns: int, positions: Array, outcomes: Array, case: int) -> int:
+    while case < len(scores):
+        position, start = positions[np.uint64(case)], case * columns
+        if np.uint64(position) >= np.uint64(columns):
+            break
+        ordinal = ordinal_at(scores, start + position)
+        above, below, _, padding = count_scores(scores, start, columns, ordinal)
+        if above + below - padding != columns - 1 or not ordinal > padding_of(scores):
+            break
+        store_row(outcomes, case, (above, 0, 0, 1, columns, 1))
+        case += 1
+    return case
+
+
+@step
+def _plain_run(scores: Array, positions: Array, outcomes: Array, case: int) -> int:
+    """Rank cases for as long as they have a label and no tie, NaN or padding. Returns the next."""
+    columns = scores.shape[1]
+    # Each copy of the loop is compiled knowing its bound, and so without the code for other widths.
+    if columns <= lanes_of(scores, NARROW):
+        return _plain_rows(scores, columns, positions, outcomes, case)
+    if columns <= lanes_of(scores, MIDDLE):
+        return _plain_rows(scores, columns, positions, outcomes, case)
+    if columns <= lanes_of(scores, MIDDLE + NARROW):
+        return _plain_rows(scores, columns, positions, outcomes, case)
+    if columns <= _WIDEST_PLAIN:
+        return _plain_rows(scores, columns, positions, outcomes, case)
+    return case
 
 
 @bare_kernel
 def rank_matrix(scores: Array, positions: Array, outcomes: Array) -> bool:
     """Fill `outcomes`, or return False on meeting a position that is no column."""
-    columns = scores.shape[1]
-    for case in range(len(scores)):
-        position, start = positions[np.uint64(case)], case * columns
-        if 0 <= position < columns:
-            ordinal = ordinal_at(scores, start + position)
-            right = int(ordinal != padding_of(scores))
-            outcome = _place(scores, start, start + columns, start + position, ordinal, 1, right)
-        elif position == NO_LABEL:
-            outcome = UNLABELLED, 0, 0, 0, 0, 0
-        else:
-            return False
-        _store(outcomes, case, outcome)
+    columns, done = scores.shape[1], int(np.int64(0))  # not a literal, so steps compile once
+    while done < len(scores):
+        plain = _plain_run(scores, positions, outcomes, done)
+        # Where plain cases are scarce, looking for them would read most rows twice.
+        done = min(len(scores), plain + (1 if plain - done >= _SHORT_RUN else 8 * _SHORT_RUN))
+        for case in range(plain, done):
+            position, start = positions[np.uint64(case)], case * columns
+            if np.uint64(position) < np.uint64(columns):
+                ordinal = ordinal_at(scores, start + position)
+                answer = position, ordinal, 1, int(ordinal != padding_of(scores))
+                _place(scores, start, columns, answer, outcomes, case)
+            elif position == NO_LABEL:
+                store_row(outcomes, case, (UNLABELLED, 0, 0, 0, 0, 0))
+            else:
+                return False
     return True
 
 
 @inlined
 def _find(keys: Array, start: int, length: int, answer: int, found: Array) -> int:
-    count, lanes = 0, lanes_of(keys, WIDE)
+    count, lanes = 0, lanes_of(keys, MIDDLE)
     for first in range(0, length, _MASK_BITS):
         # Blocks share a mask, since a branch on which of them holds the answer is mispredicted.
         bits, block, last = 0, first, min(first + _MASK_BITS, length)
         while last - block > lanes:
-            bits |= equal_keys(keys, start + block, lanes, WIDE, answer) << (block - first)
+            bits |= equal_keys(keys, start + block, lanes, MIDDLE, answer) << (block - first)
             block += lanes
-        bits |= equal_keys(keys, start + block, last - block, WIDE, answer) << (block - first)
+        bits |= equal_keys(keys, start + block, last - block, MIDDLE, answer) << (block - first)
         while bits:
             found[np.uint64(count)] = first + lowest_bit(bits)
             count += 1
@@ -128,6 +153,25 @@ def _find_any(keys: Array, start: int, length: int, answers: Array, found: Array
     return count
 
 
+@inlined
+def _best_answer(scores: Array, start: int, found: Array, count: int) -> Answer:
+    if count == 1:
+        ordinal = ordinal_at(scores, start + found[0])
+        return found[0], ordinal, 1, int(ordinal != padding_of(scores))
+    best, highest, right, right_tied = 0, padding_of(scores), 0, 0
+    for index in range(count):
+        place = found[index]
+        ordinal = ordinal_at(scores, start + place)
+        if ordinal == padding_of(scores):
+            continue
+        right += 1
+        if ordinal > highest:
+            best, highest, right_tied = place, ordinal, 1
+        elif ordinal == highest:
+            best, right_tied = min(best, place), right_tied + 1
+    return best, highest, right_tied, right
+
+
 @bare_kernel
 def rank_lists(
     scores: Array,
@@ -141,22 +185,12 @@ def rank_lists(
 ) -> None:
     """Fill `outcomes`. With `shared`, every case has the same keys. `found` is a row of scratch."""
     for case in range(len(outcomes)):
-        start, stop = offsets[case], offsets[case + 1]
+        start, stop = offsets[np.uint64(case)], offsets[np.uint64(case + 1)]
         first_key = 0 if shared else start
         if answer_offsets is None:
-            count = _find(keys, first_key, stop - start, answers[case], found)
+            count = _find(keys, first_key, stop - start, answers[np.uint64(case)], found)
         else:
             several = answers[answer_offsets[case] : answer_offsets[case + 1]]
             count = _find_any(keys, first_key, stop - start, several, found)
-        best, highest, right, right_tied = start, padding_of(scores), 0, 0
-        for place in range(count):
-            index = start + found[np.uint64(place)]
-            ordinal = ordinal_at(scores, index)
-            if ordinal == padding_of(scores):
-                continue
-            right += 1
-            if ordinal > highest:
-                best, highest, right_tied = index, ordinal, 1
-            elif ordinal == highest:
-                best, right_tied = min(best, index), right_tied + 1
-        _store(outcomes, case, _place(scores, start, stop, best, highest, right_tied, right))
+        answer = _best_answer(scores, start, found, count)
+        _place(scores, start, stop - start, answer, outcomes, case)

@@ -4,30 +4,50 @@ from typing import Any
 
 from stream_topk.batch.batch import Array
 from stream_topk.kernels.jit import inlined, step
-from stream_topk.kernels.simd import MIDDLE, NARROW, WIDE, compare, lanes_of, ones
+from stream_topk.kernels.simd import (
+    MIDDLE,
+    MOST_COUNTED,
+    NARROW,
+    compare,
+    count_blocks,
+    lanes_of,
+    ones,
+)
+
+Counts = tuple[int, int, int, int]
+"""How many scores are above an ordinal, below it, equal to it, and padding."""
+
+_SPAN = MOST_COUNTED // 2 + 1
 
 
 @inlined
-def count_scores(scores: Array, start: int, stop: int, ordinal: Any) -> tuple[int, int, int, int]:
-    """How many scores are above an ordinal, below it, equal to it, and padding."""
-    above = below = level = padding = 0
-    wide = lanes_of(scores, WIDE)
-    while stop - start > wide:
-        masks = compare(scores, start, wide, WIDE, ordinal)
-        above, below = above + ones(masks[0]), below + ones(masks[1])
-        level, padding = level + ones(masks[2]), padding + ones(masks[3])
-        start += wide
-    if stop - start <= lanes_of(scores, NARROW):
-        masks = compare(scores, start, stop - start, NARROW, ordinal)
-    elif stop - start <= lanes_of(scores, MIDDLE):
-        masks = compare(scores, start, stop - start, MIDDLE, ordinal)
-    else:
-        masks = compare(scores, start, stop - start, WIDE, ordinal)
-    above, below = above + ones(masks[0]), below + ones(masks[1])
-    return above, below, level + ones(masks[2]), padding + ones(masks[3])
+def _counted(masks: Counts) -> Counts:
+    return ones(masks[0]), ones(masks[1]), ones(masks[2]), ones(masks[3])
+
+
+@inlined
+def _added(one: Counts, other: Counts) -> Counts:
+    return one[0] + other[0], one[1] + other[1], one[2] + other[2], one[3] + other[3]
+
+
+@inlined
+def count_scores(scores: Array, start: int, length: int, ordinal: Any) -> Counts:
+    if length <= lanes_of(scores, NARROW):
+        return _counted(compare(scores, start, length, NARROW, ordinal))
+    lanes = lanes_of(scores, MIDDLE)
+    if length <= lanes:
+        return _counted(compare(scores, start, length, MIDDLE, ordinal))
+    if length <= lanes + lanes_of(scores, NARROW):
+        rest = _counted(compare(scores, start + lanes, length - lanes, NARROW, ordinal))
+        return _added(_counted(compare(scores, start, lanes, MIDDLE, ordinal)), rest)
+    counts = 0, 0, 0, 0
+    while length > MOST_COUNTED:
+        counts = _added(counts, count_blocks(scores, start, _SPAN, ordinal))
+        start, length = start + _SPAN, length - _SPAN
+    return _added(counts, count_blocks(scores, start, length, ordinal))
 
 
 @step
-def count_level(scores: Array, start: int, stop: int, ordinal: Any) -> int:
+def count_level(scores: Array, start: int, length: int, ordinal: Any) -> int:
     """How many scores equal an ordinal."""
-    return count_scores(scores, start, stop, ordinal)[2]
+    return count_scores(scores, start, length, ordinal)[2]

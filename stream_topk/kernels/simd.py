@@ -3,15 +3,16 @@
 Left to itself the compiler vectorises only long rows, and ten classes run at a fifth of the speed.
 These intrinsics state the vectors outright, in portable LLVM.
 
-A block is read whole, even where it runs on into the next row, and the bits of the lanes that were
-not asked for are cleared afterwards: masked loads are slow without AVX-512. Only a block that would
-run past the end of its array is copied first, so nothing outside an array is ever read.
+A block is read whole, even where it runs on into the next row, and the lanes that were not asked
+for are then made NaN, which no comparison flags: masked loads are slow without AVX-512. Only a
+block that would run past the end of its array is copied first, so nothing outside it is ever read.
 
 numba has no 16-bit floats, so float16 arrives as uint16 and bfloat16 as int16. Both are compared as
 ordinals: integers in the same order, with -0 equal to 0 and NaN beyond the infinities.
 """
 
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 from llvmlite import ir
 from numba import types
@@ -20,6 +21,8 @@ from numba.extending import intrinsic
 
 NARROW, MIDDLE, WIDE = 32, 64, 128
 """The sizes of a block, in bytes. A wide one has at most 64 lanes, so its flags fit an integer."""
+MOST_COUNTED = 2**16 - 1
+"""As many scores as `count_blocks` can count in lanes of 16 bits."""
 
 _CACHE_LINE = 64
 _PREFETCH_BYTES = 2048
@@ -28,25 +31,66 @@ _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 
 class _Block:
-    """Writes the code that reads `count` values, at most a block, from a flat index of an array."""
+    """Writes the code that reads `size` bytes of an array, and compares them."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self.context, self.builder, self.dtype = context, builder, signature.args[0].dtype
-        self.size, self.count = signature.args[3].literal_value, arguments[2]
-        self.lanes = self.size * 8 // self.dtype.bitwidth
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        self.values = self._load(array, arguments[1])
+    def __init__(self, context: Any, builder: Any, kind: Any, array: Any, size: int) -> None:
+        self.context, self.builder, self.dtype = context, builder, kind.dtype
+        self.array = context.make_array(kind)(context, builder, array)
+        self.size, self.lanes = size, size * 8 // kind.dtype.bitwidth
+        self.vector = ir.VectorType(context.get_value_type(kind.dtype), self.lanes)
+        self.integers = ir.VectorType(ir.IntType(kind.dtype.bitwidth), self.lanes)
+        self.values: Any = None
+
+    @classmethod
+    def of(cls, context: Any, builder: Any, signature: Any, arguments: Any) -> Self:
+        """Read what an intrinsic's first arguments name: array, index, count and size."""
+        kind, _, _, size = signature.args[:4]
+        block = cls(context, builder, kind, arguments[0], size.literal_value)
+        block.read(arguments[1], arguments[2])
+        return block
+
+    def read(self, index: Any, count: Any = None) -> None:
+        """Read from a flat index. Only `count` values need be in the array; None is all."""
+        builder = self.builder
+        address = builder.bitcast(builder.gep(self.array.data, [index]), _I8.as_pointer())
+        hint = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        prefetch = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+        for line in range(0, self.size, _CACHE_LINE):
+            ahead = builder.gep(address, [_I64(_PREFETCH_BYTES + line)])
+            builder.call(prefetch, [ahead, _I32(0), _I32(3), _I32(1)])
+        source = cgutils.alloca_once_value(builder, address)
+        if count is not None:
+            last = builder.sub(self.array.nitems, _I64(self.lanes))
+            with builder.if_then(builder.icmp_signed(">", index, last), likely=False):
+                with builder.goto_entry_block():
+                    copy = builder.alloca(self.vector)
+                builder.store(self.vector(None), copy)
+                cgutils.raw_memcpy(builder, copy, address, count, self.dtype.bitwidth // 8)
+                builder.store(builder.bitcast(copy, address.type), source)
+        pointer = builder.bitcast(builder.load(source), self.vector.as_pointer())
+        self.values = builder.load(pointer, align=1)
+
+    def blank(self, relation: str, lane: Any) -> None:
+        """Make NaN the scores whose lanes stand in this relation to `lane`."""
+        builder, lanes = self.builder, self.integers(list(range(self.lanes)))
+        lane = self.spread(builder.trunc(lane, self.integers.element))
+        ones = builder.sext(builder.icmp_signed(relation, lanes, lane), self.integers)
+        blanked = builder.or_(builder.bitcast(self.values, self.integers), ones)
+        self.values = builder.bitcast(blanked, self.vector)
 
     def spread(self, value: Any) -> Any:
         return _spread(self.builder, value, self.lanes)
 
-    def bits(self, flags: Any) -> Any:
-        """The flags of the first `count` lanes, as an integer."""
-        builder, bits = self.builder, ir.IntType(self.lanes)
-        asked = builder.trunc(builder.sub(builder.shl(_I64(1), self.count), _I64(1)), bits)
+    def bits(self, flags: Any, count: Any = None) -> Any:
+        """Flags as an integer, perhaps only those of the first `count` lanes."""
+        builder = self.builder
+        bits = builder.zext(builder.bitcast(flags, ir.IntType(self.lanes)), _I64)
+        if count is None:
+            return bits
+        asked = builder.sub(builder.shl(_I64(1), count), _I64(1))
         if self.lanes == 64:  # A shift by 64 is undefined.
-            asked = builder.select(builder.icmp_signed("==", self.count, _I64(64)), bits(-1), asked)
-        return builder.zext(builder.and_(builder.bitcast(flags, bits), asked), _I64)
+            asked = builder.select(builder.icmp_signed("==", count, _I64(64)), _I64(-1), asked)
+        return builder.and_(bits, asked)
 
     def ordinals(self) -> tuple[Any, Any]:
         """The scores in a form that can be compared, and which of them are not NaN."""
@@ -57,34 +101,21 @@ class _Block:
         real = builder.icmp_signed("<=", size, self.spread(_I16(_INFINITY_BITS[self.dtype])))
         return _ordinals(builder, values, self.lanes), real
 
-    def filled(self) -> tuple[Any, Any]:
-        """The ordinals with padding in place of NaN and of lanes past `count`; the NaNs' bits."""
-        builder, (ordinals, real) = self.builder, self.ordinals()
-        whole = ir.IntType(self.dtype.bitwidth)
-        count = self.count if whole.width == 64 else builder.trunc(self.count, whole)
-        lanes = ir.VectorType(whole, self.lanes)(list(range(self.lanes)))
-        kept = builder.and_(builder.icmp_signed("<", lanes, self.spread(count)), real)
+    def flags(self, ordinal: Any) -> list[Any]:
+        """Which scores are above an ordinal, below it, equal to it, and padding."""
+        builder, (ordinals, real), cut = self.builder, self.ordinals(), self.spread(ordinal)
+        flags = [_test(builder, relation, ordinals, cut) for relation in (">", "<", "==")]
+        if self.dtype in _INFINITY_BITS:
+            flags = [builder.and_(one, real) for one in flags]
         padding = self.spread(_lowest(self.context, self.dtype))
-        return builder.select(kept, ordinals, padding), self.bits(builder.not_(real))
+        return [*flags, _test(builder, "==", ordinals, padding)]
 
-    def _load(self, array: Any, index: Any) -> Any:
-        builder = self.builder
-        vector = ir.VectorType(self.context.get_value_type(self.dtype), self.lanes)
-        address = builder.bitcast(builder.gep(array.data, [index]), _I8.as_pointer())
-        hint = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        prefetch = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
-        for line in range(0, self.size, _CACHE_LINE):
-            ahead = builder.gep(address, [_I64(_PREFETCH_BYTES + line)])
-            builder.call(prefetch, [ahead, _I32(0), _I32(3), _I32(1)])
-        source = cgutils.alloca_once_value(builder, address)
-        overruns = builder.icmp_signed(">", index, builder.sub(array.nitems, _I64(self.lanes)))
-        with builder.if_then(overruns, likely=False):
-            with builder.goto_entry_block():
-                copy = builder.alloca(vector)
-            builder.store(vector(None), copy)
-            cgutils.raw_memcpy(builder, copy, address, self.count, self.dtype.bitwidth // 8)
-            builder.store(builder.bitcast(copy, address.type), source)
-        return builder.load(builder.bitcast(builder.load(source), vector.as_pointer()), align=1)
+    def filled(self, count: Any) -> tuple[Any, Any]:
+        """The ordinals with padding in place of NaN and of lanes past `count`; the NaNs' bits."""
+        self.blank(">=", count)
+        builder, (ordinals, real) = self.builder, self.ordinals()
+        padding = self.spread(_lowest(self.context, self.dtype))
+        return builder.select(real, ordinals, padding), self.bits(builder.not_(real), count)
 
 
 def _ordinal_type(dtype: Any) -> Any:
@@ -116,6 +147,13 @@ def _test(builder: Any, relation: str, left: Any, right: Any) -> Any:
 
 def _higher(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(_test(builder, ">", left, right), left, right)
+
+
+def _fold(builder: Any, vector: Any, combine: Any) -> Any:
+    while half := vector.type.count // 2:
+        halves = (ir.VectorType(_I32, half)(list(range(at, at + half))) for at in (0, half))
+        vector = combine(*(builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
+    return builder.extract_element(vector, _I32(0))
 
 
 def _block_signature(result: Any, array: Any, size: Any, *others: Any) -> Any:
@@ -165,18 +203,50 @@ def _compare(typing: Any, scores: Any, index: Any, count: Any, size: Any, ordina
     dtype, result = scores.dtype, types.UniTuple(types.int64, 4)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        block = _Block(context, builder, signature, arguments)
-        (ordinals, real), cut = block.ordinals(), block.spread(arguments[4])
-        flags = [_test(builder, relation, ordinals, cut) for relation in (">", "<", "==")]
-        if dtype in _INFINITY_BITS:
-            flags = [builder.and_(one, real) for one in flags]
-        # Processors compare more integers at a time than floats.
-        whole = ir.VectorType(ir.IntType(dtype.bitwidth), block.lanes)
-        sides = ordinals, block.spread(_lowest(context, dtype))
-        flags.append(builder.icmp_signed("==", *(builder.bitcast(one, whole) for one in sides)))
+        block = _Block.of(context, builder, signature, arguments)
+        block.blank(">=", arguments[2])
+        flags = block.flags(arguments[4])
         return context.make_tuple(builder, result, list(map(block.bits, flags)))
 
     return _block_signature(result, scores, size, _ordinal_type(dtype)), generate
+
+
+def _count_blocks(typing: Any, scores: Any, index: Any, count: Any, ordinal: Any) -> Any:
+    """What `compare` would flag, counted, in more than a MIDDLE block and up to MOST_COUNTED."""
+    result = types.UniTuple(types.int64, 4)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, start, count, ordinal = arguments
+        block = _Block(context, builder, scores, array, MIDDLE)
+        sums = [cgutils.alloca_once_value(builder, block.integers(None)) for _ in result]
+
+        def add_flags() -> None:
+            for held, flags in zip(sums, block.flags(ordinal), strict=True):
+                added = builder.sub(builder.load(held), builder.sext(flags, block.integers))
+                builder.store(added, held)
+
+        lanes = _I64(block.lanes)
+        last = builder.add(start, builder.sub(count, lanes))
+        builder.assume(builder.icmp_signed("<", start, last))
+        with cgutils.for_range_slice(builder, start, last, lanes) as (index, _):
+            block.read(index)
+            add_flags()
+        # The last block ends where the scores do, so its first lanes may be counted already.
+        block.read(last)
+        block.blank("<", builder.and_(builder.neg(count), _I64(block.lanes - 1)))
+        add_flags()
+        above, below, level, padding = map(builder.load, sums)
+        total = partial(_fold, builder, combine=builder.add)
+        if scores.dtype in _INFINITY_BITS:
+            below, padding = total(below), total(padding)
+        else:  # Wider lanes have room for two counts, which saves summing one of them.
+            half = block.integers.element(16)
+            both = total(builder.or_(below, builder.shl(padding, block.spread(half))))
+            below, padding = builder.trunc(both, _I16), builder.lshr(both, half)
+        totals = total(above), below, total(level), padding
+        return context.make_tuple(builder, result, [builder.zext(one, _I64) for one in totals])
+
+    return result(scores, types.int64, types.int64, _ordinal_type(scores.dtype)), generate
 
 
 def _highest(typing: Any, scores: Any, index: Any, count: Any, size: Any) -> Any:
@@ -184,12 +254,8 @@ def _highest(typing: Any, scores: Any, index: Any, count: Any, size: Any) -> Any
     result = types.Tuple([_ordinal_type(scores.dtype), types.int64])
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        ordinals, nans = _Block(context, builder, signature, arguments).filled()
-        while half := ordinals.type.count // 2:
-            halves = (ir.VectorType(_I32, half)(list(range(at, at + half))) for at in (0, half))
-            parts = (builder.shuffle_vector(ordinals, ordinals, lanes) for lanes in halves)
-            ordinals = _higher(builder, *parts)
-        best = builder.extract_element(ordinals, _I32(0))
+        ordinals, nans = _Block.of(context, builder, signature, arguments).filled(arguments[2])
+        best = _fold(builder, ordinals, partial(_higher, builder))
         return context.make_tuple(builder, result, [best, nans])
 
     return _block_signature(result, scores, size), generate
@@ -202,7 +268,7 @@ def _raise_peaks(typing: Any, scores: Any, index: Any, count: Any, size: Any, pe
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        ordinals, _ = _Block(context, builder, signature, arguments).filled()
+        ordinals, _ = _Block.of(context, builder, signature, arguments).filled(arguments[2])
         if scores.dtype in _INFINITY_BITS:
             ordinals = builder.sitofp(ordinals, ir.VectorType(ir.FloatType(), ordinals.type.count))
         data = context.make_array(peaks)(context, builder, arguments[4]).data
@@ -218,13 +284,33 @@ def _equal_keys(typing: Any, keys: Any, index: Any, count: Any, size: Any, key: 
     """The bit mask of those among `count` signed integers that equal `key`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        block, key = _Block(context, builder, signature, arguments), arguments[4]
+        block, key = _Block.of(context, builder, signature, arguments), arguments[4]
         narrow = builder.trunc(key, block.values.type.element)
-        bits = block.bits(builder.icmp_signed("==", block.values, block.spread(narrow)))
+        bits = block.bits(
+            builder.icmp_signed("==", block.values, block.spread(narrow)), arguments[2]
+        )
         fits = builder.icmp_signed("==", builder.sext(narrow, _I64), key)
         return builder.select(fits, bits, _I64(0))
 
     return _block_signature(types.int64, keys, size, types.int64), generate
+
+
+def _store_row(typing: Any, table: Any, row: Any, values: Any) -> Any:
+    """Write a tuple as one row of a contiguous int32 table that is as wide, two at a time."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(table)(context, builder, arguments[0]).data
+        start = builder.gep(data, [builder.mul(arguments[1], _I64(len(values)))])
+        given = zip(cgutils.unpack_tuple(builder, arguments[2]), values, strict=True)
+        words = [builder.zext(context.cast(builder, *one, types.int32), _I64) for one in given]
+        for column in range(0, len(words), 2):
+            pair = builder.or_(words[column], builder.shl(words[column + 1], _I64(32)))
+            address = builder.bitcast(builder.gep(start, [_I64(column)]), _I64.as_pointer())
+            builder.store(pair, address, align=4)
+        return context.get_dummy_value()
+
+    fits = table.layout == "C" and table.dtype == types.int32
+    return types.none(table, types.int64, values) if fits else None, generate
 
 
 def _ones(typing: Any, bits: Any) -> Any:
@@ -240,8 +326,10 @@ lanes_of = intrinsic(_lanes_of)
 padding_of = intrinsic(_padding_of)
 ordinal_at = intrinsic(_ordinal_at)
 compare = intrinsic(prefer_literal=True)(_compare)
+count_blocks = intrinsic(_count_blocks)
 highest = intrinsic(prefer_literal=True)(_highest)
 raise_peaks = intrinsic(prefer_literal=True)(_raise_peaks)
 equal_keys = intrinsic(prefer_literal=True)(_equal_keys)
+store_row = intrinsic(_store_row)
 ones = intrinsic(_ones)
 lowest_bit = intrinsic(_lowest_bit)

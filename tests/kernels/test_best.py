@@ -1,30 +1,10 @@
-import ml_dtypes
 import numpy as np
 import pytest
 
 from stream_topk.batch.read.arguments import read_batch
 from stream_topk.kernels.best import keep_best, room_for
 from stream_topk.metrics.ranking.outcomes import best_places
-
-DTYPES = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
-BITS = {np.float16: np.uint16, ml_dtypes.bfloat16: np.int16}
-
-
-def awkward_rows(dtype, lengths, seed=0):
-    """Rows that are shuffled, sorted, tied, padded, broken, or high only at a fixed stride."""
-    random = np.random.default_rng(seed)
-    for length in lengths:
-        plain = random.standard_normal(length)
-        rows = [plain, np.sort(plain), -np.sort(plain), np.round(plain), np.zeros(length)]
-        rows.append(plain + 100 * (np.arange(length) % 64 == 3))
-        for value in (-np.inf, np.inf, np.nan, -np.nan, -0.0):
-            rows += [np.where(random.random(length) < share, value, plain) for share in (0.02, 0.9)]
-        yield from (row.astype(dtype) for row in rows)
-
-
-def first_best(row):
-    row = row.astype(float)
-    return -1 if np.isnan(row).any() or not (row > -np.inf).any() else row.argmax()
+from tests.kernels.rows import DTYPES, awkward_rows, first_best
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -57,7 +37,7 @@ def test_a_shortlist_is_the_head_of_a_stable_sort(dtype, depth):
     places, order = np.zeros((len(rows), depth), np.int64), np.zeros((len(rows), depth), np.float32)
     facts, room = np.zeros((len(rows), 3), np.int32), room_for(depth)
     scratch = np.empty(room, np.float32), np.empty(room, np.int64)
-    scores = flat.view(BITS.get(dtype, dtype))
+    scores = flat.view(np.uint16) if dtype is np.float16 else flat
     keep_best(scores, offsets, np.arange(len(rows)), *scratch, places, order, facts)
     for case, row in enumerate(rows):
         broken, row = np.isnan(row).any(), np.where(np.isnan(row), np.inf, row)
