@@ -55,7 +55,7 @@ def find_best(scores: Array, offsets: Array, cases: Array, places: Array) -> Non
 
 
 def room_for(depth: int) -> int:
-    """The length of `keep_best`'s scratch: what it holds, one more block, and a sorted copy."""
+    """The length of `gather_best`'s arrays: what it holds, one more block, and a sorted copy."""
     return 2 * (2 * depth + 2 * _MOST_LANES)
 
 
@@ -145,6 +145,40 @@ def _narrow(held: Array, places: Array, count: int, depth: int) -> int:
     return kept
 
 
+@inlined
+def gather_best(
+    scores: Array, start: int, stop: int, depth: int, held: Array, found: Array
+) -> tuple[int, int, bool]:
+    """Put a case's best `depth` ordinals in `held`, best first, and their places in `found`.
+
+    Gives how many there are, the number of candidates, and whether any is NaN, which is held as
+    infinity. Both arrays have `room_for(depth)`. `held` is float64 for such scores, else float32.
+    """
+    lanes, padding = lanes_of(scores, WIDE), padding_of(scores)
+    floor = held.dtype.type(padding)
+    if stop - start > 8 * depth + 2 * _MOST_LANES:
+        floor = _floor_of_peaks(scores, start, stop, depth, held)
+    elif stop - start > depth + 2 * _SLACK:
+        floor = _floor_of(scores, start, stop, depth)
+    kept, size, broken, wanted_at_floor = 0, stop - start, False, depth * (floor > padding)
+    for block in range(start, stop, lanes):
+        count = min(lanes, stop - block)
+        above, below, level, padded = compare(scores, block, count, WIDE, floor)
+        nans = ~(above | below | level) & (np.int64(~np.uint64(0) >> np.uint64(64 - count)))
+        bits = above | nans | (level if wanted_at_floor > 0 else 0)
+        size, wanted_at_floor = size - ones(padded), wanted_at_floor - ones(level)
+        broken |= nans != 0
+        while bits:
+            index = block + lowest_bit(bits)
+            ordinal, at = ordinal_at(scores, index), np.uint64(kept)
+            held[at], found[at] = ordinal if ordinal > padding else np.inf, index - start
+            kept, bits = kept + 1, bits & (bits - 1)
+        if kept >= 2 * depth + _MOST_LANES:
+            kept, wanted_at_floor = _narrow(held, found, kept, depth), 0
+            floor = held[depth - 1] if held[depth - 1] < np.inf else floor
+    return _narrow(held, found, kept, depth), size, broken
+
+
 @bare_kernel
 def keep_best(
     scores: Array,
@@ -158,35 +192,14 @@ def keep_best(
 ) -> None:
     """Shortlist each of `cases`: the places of its best scores, and stand-ins for those scores.
 
-    `facts` gets the number of candidates, and how many were cut from the last tie. A NaN counts as
-    the best score, and makes the first stand-in NaN. `held` (float64 for float64 scores, else
-    float32) and `found` are scratch.
+    `facts` gets the number of candidates, and how many were cut from the last tie. A NaN makes
+    the first stand-in NaN. `held` and `found` are the scratch of `gather_best`.
     """
-    depth, lanes, padding = places.shape[1], lanes_of(scores, WIDE), padding_of(scores)
+    depth = places.shape[1]
     for row in range(len(cases)):
         start, stop = offsets[cases[row]], offsets[cases[row] + 1]
-        floor = held.dtype.type(padding)
-        if stop - start > 8 * depth + 2 * _MOST_LANES:
-            floor = _floor_of_peaks(scores, start, stop, depth, held)
-        elif stop - start > depth + 2 * _SLACK:
-            floor = _floor_of(scores, start, stop, depth)
-        kept, size, broken, wanted_at_floor = 0, stop - start, False, depth * (floor > padding)
-        for block in range(start, stop, lanes):
-            count = min(lanes, stop - block)
-            above, below, level, padded = compare(scores, block, count, WIDE, floor)
-            nans = ~(above | below | level) & (np.int64(~np.uint64(0) >> np.uint64(64 - count)))
-            bits = above | nans | (level if wanted_at_floor > 0 else 0)
-            size, wanted_at_floor = size - ones(padded), wanted_at_floor - ones(level)
-            broken |= nans != 0
-            while bits:
-                index = block + lowest_bit(bits)
-                ordinal, at = ordinal_at(scores, index), np.uint64(kept)
-                held[at], found[at] = ordinal if ordinal > padding else np.inf, index - start
-                kept, bits = kept + 1, bits & (bits - 1)
-            if kept >= 2 * depth + _MOST_LANES:
-                kept, wanted_at_floor = _narrow(held, found, kept, depth), 0
-                floor = held[depth - 1] if held[depth - 1] < np.inf else floor
-        kept, tie = _narrow(held, found, kept, depth), 0
+        kept, size, broken = gather_best(scores, start, stop, depth, held, found)
+        tie = 0
         for slot in range(kept):
             tie = tie if held[slot] == held[np.uint64(tie)] else slot
             places[row, slot], order[row, slot] = found[slot], -tie
