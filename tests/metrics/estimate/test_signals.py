@@ -4,9 +4,9 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from stream_topk.batch.read.arguments import read_batch
+from stream_topk.metrics.estimate.odds import SIGNAL_DEPTHS
 from stream_topk.metrics.estimate.signals import (
     ANSWER,
-    SIGNAL_DEPTHS,
     WEIGHT,
     SignalSampler,
     read_signals,
