@@ -31,4 +31,4 @@ def rank_table(bands: pl.DataFrame) -> Table:
     names = bands.drop("by", "stratum", "low_sample", strict=False).columns
     shares = [spelt(bands, name.capitalize(), name, percent) for name in names]
     note = "Rank of the answer, in % of labelled cases. Beyond: ranked below the last band."
-    return Table("Error distribution", key_columns(bands), [shares], [note])
+    return Table("Error distribution", key_columns(bands), [shares], [note], bands)

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from stream_topk.metrics.evaluator import Evaluator
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.names import ALL, DEFAULT_STREAM
 from stream_topk.views.text import (
@@ -15,7 +16,6 @@ from stream_topk.views.text import (
     inert,
     interval,
     percent,
-    plural,
     stratum_name,
 )
 
@@ -34,6 +34,9 @@ AUDIT_COLUMNS = {
     "pending": "waiting for a label (not in n)",
     "expired": "whose label never came (not in n)",
 }
+IS_ESTIMATED = pl.col("estimate").is_not_null() & (pl.col("coverage") < 1)
+"""Where every label is in, the estimate only repeats the measurement."""
+_RANKING = {"recall": "Recall", "ndcg": "nDCG"}
 
 
 @dataclass
@@ -51,6 +54,8 @@ class Table:
     groups: list[list[Column]]
     """The figures. A narrow terminal shows one group at a time."""
     notes: list[str] = field(default_factory=list)
+    source: pl.DataFrame | None = None
+    """The frame behind it, unrounded, for saving as CSV."""
 
     @property
     def columns(self) -> list[Column]:
@@ -69,6 +74,10 @@ def has_baseline(frame: pl.DataFrame) -> bool:
     return "baseline" in frame.columns and frame["baseline"].is_not_null().any()
 
 
+def has_estimates(frame: pl.DataFrame) -> bool:
+    return "estimate" in frame.columns and not frame.filter(IS_ESTIMATED).is_empty()
+
+
 def snapshot_table(
     frame: pl.DataFrame,
     settings: Counting | None = None,
@@ -80,7 +89,7 @@ def snapshot_table(
     accuracy = [
         spelt(frame, "n", "n", count),
         spelt(frame, "Hits", "hits", count),
-        _estimate(frame, f"Accuracy [{level}CI]", "accuracy", "low", "high"),
+        with_interval(frame, f"Accuracy [{level}CI]", "accuracy", "low", "high"),
     ]
     if "anytime_low" in frame.columns:
         bounds = frame.select("anytime_low", "anytime_high").iter_rows()
@@ -93,8 +102,22 @@ def snapshot_table(
             "Relative drop: in % of the baseline (MOVER interval). Positive is worse."
         )
     else:
-        mrr = spelt(frame, "MRR", "mrr", lambda mean: NOTHING if mean is None else f"{mean:.4f}")
+        mrr = spelt(frame, "MRR", "mrr", _mean)
         groups = [accuracy, [spelt(frame, "Chance", "chance", percent), mrr]]
+    if ranking := [name for name in _RANKING if name in frame.columns]:
+        groups.append([spelt(frame, _RANKING[name], name, _mean) for name in ranking])
+        notes.append(
+            f"{' and '.join(_RANKING[name] for name in ranking)}: cut off at k, from 0 to 1."
+        )
+    if has_estimates(frame):
+        groups.append(_estimate_columns(frame))
+        notes.append(
+            "~ Estimated, not measured: accuracy over all cases, labelled or not, judged from the "
+            "model's confidence and any labels. It cannot see a change in the right answers."
+        )
+    elif "estimate_note" in frame.columns:
+        reasons = overall(frame).filter(n=0)["estimate_note"].drop_nulls().head(1)
+        notes += [f"No estimate: {inert(reason)}." for reason in reasons]
     if frame["low_sample"].any():
         notes.append("* Fewer than 30 labelled cases: too few to rely on.")
     if "baseline_note" in frame.columns:
@@ -103,7 +126,7 @@ def snapshot_table(
     notes += audit_notes(frame, audit)
     if settings and frame["tied"].sum():
         notes.append(f"Ties are counted by the rule {settings.ties!r}.")
-    return Table("Top-k accuracy", key_columns(frame), groups, notes)
+    return Table("Top-k accuracy", key_columns(frame), groups, notes, frame)
 
 
 def audit_notes(frame: pl.DataFrame, audit: Mapping[str, int] | None = None) -> list[str]:
@@ -138,36 +161,18 @@ def failure_table(frame: pl.DataFrame) -> Table:
         "that. Absent: not a candidate. Invalid: NaN scores. These add up to 100; tied cases are "
         "among them."
     )
-    return Table("Failure modes", key_columns(frame), [figures], [note])
+    return Table("Failure modes", key_columns(frame), [figures], [note], frame)
 
 
-def explain_table(frame: pl.DataFrame, top: int = 10) -> Table:
-    """Why the total moved, from `Evaluator.explain`, at its smallest k."""
-    frame = frame.filter(pl.col("k") == pl.col("k").min())
-    shown = frame.head(top)
-    before_and_after = [
-        spelt(shown, head, name, percent)
-        for name, head in [
-            ("baseline_share", "Share was"),
-            ("share", "is"),
-            ("baseline", "Accuracy was"),
-            ("accuracy", "is"),
-        ]
+def macro_table(frame: pl.DataFrame, by: str) -> Table:
+    """The mean over the strata of one name, from `Evaluator.macro`."""
+    keys = [*_window_columns(frame), spelt(frame, "k", "k", str)]
+    figures = [
+        spelt(frame, "Strata", "strata", count),
+        with_interval(frame, "Macro accuracy [CI]", "accuracy", "low", "high"),
     ]
-    effects = [
-        spelt(shown, "Mix", "mix", percent),
-        spelt(shown, "Within", "within", percent),
-        spelt(shown, "Hits lost", "hits_lost", count),
-    ]
-    totals = frame.group_by("by", maintain_order=True).agg(pl.col("mix", "within").sum())
-    notes = [
-        f"By {inert(by)}: the total moved {percent(mix + within)} points, {percent(mix)} from "
-        f"traffic mix and {percent(within)} within strata."
-        for by, mix, within in totals.iter_rows()
-    ]
-    if frame.height > top:
-        notes.append(f"The {top} costliest of {plural(frame.height, 'stratum', 'strata')}.")
-    return Table("Why the total moved", key_columns(shown), [before_and_after, effects], notes)
+    note = f"The mean accuracy over the values of {inert(by)}, in %. Each counts the same."
+    return Table("Macro average", keys, [figures], [note], frame)
 
 
 def frame_table(frame: pl.DataFrame, title: str = "") -> Table:
@@ -176,7 +181,7 @@ def frame_table(frame: pl.DataFrame, title: str = "") -> Table:
         Column(inert(series.name), [_cell(value) for value in series], series.dtype.is_numeric())
         for series in frame
     ]
-    return Table(title, [], [columns])
+    return Table(title, [], [columns], source=frame)
 
 
 def _cell(value: object) -> str:
@@ -185,12 +190,20 @@ def _cell(value: object) -> str:
     return NOTHING if value is None else inert(value)
 
 
-def key_columns(frame: pl.DataFrame) -> list[Column]:
-    keys = [
+def _mean(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:.4f}"
+
+
+def _window_columns(frame: pl.DataFrame) -> list[Column]:
+    return [
         Column(head, [inert(value) for value in frame[name]], numeric=False)
         for name, head, usual in [("stream", "Model", DEFAULT_STREAM), ("window", "Window", ALL)]
         if name in frame.columns and (frame[name] != usual).any()
     ]
+
+
+def key_columns(frame: pl.DataFrame) -> list[Column]:
+    keys = _window_columns(frame)
     thin = frame["low_sample"] if "low_sample" in frame.columns else [False] * frame.height
     names = [
         stratum_name(by, stratum) + " *" * is_thin
@@ -204,7 +217,7 @@ def spelt(frame: pl.DataFrame, head: str, name: str, spell: Callable[[Any], str]
     return Column(head, [spell(value) for value in frame[name].to_list()])
 
 
-def _estimate(frame: pl.DataFrame, head: str, value: str, low: str, high: str) -> Column:
+def with_interval(frame: pl.DataFrame, head: str, value: str, low: str, high: str) -> Column:
     """Values with their intervals, padded so that both line up in a fixed-width font."""
     values = spelt(frame, head, value, percent).cells
     intervals = [interval(*pair) for pair in frame.select(low, high).iter_rows()]
@@ -216,9 +229,19 @@ def _longest(cells: Iterable[str]) -> int:
     return max(map(len, cells), default=0)
 
 
+def _estimate_columns(frame: pl.DataFrame) -> list[Column]:
+    """To one decimal and marked, so that a copied cell still cannot pass for a measurement."""
+    rows = frame.select(IS_ESTIMATED.alias("shown"), "estimate", "estimate_low", "estimate_high")
+    cells = [
+        f"~{percent(value, 1)} {interval(low, high, 1)}" if shown else NOTHING
+        for shown, value, low, high in rows.iter_rows()
+    ]
+    return [spelt(frame, "Labelled %", "coverage", percent), Column("Estimated [range]", cells)]
+
+
 def _drop_columns(frame: pl.DataFrame, baseline: object) -> list[Column]:
     columns = [
-        _estimate(frame, head, name, f"{name}_low", f"{name}_high")
+        with_interval(frame, head, name, f"{name}_low", f"{name}_high")
         for name, head in [("drop", "Drop [CI]"), ("relative_drop", "Relative drop [CI]")]
     ]
     if not isinstance(baseline, tuple):
@@ -231,8 +254,11 @@ def _drop_columns(frame: pl.DataFrame, baseline: object) -> list[Column]:
 
 
 def baseline_name(baseline: object) -> str:
+    """A saved run may be given by its name."""
     if isinstance(baseline, tuple):
         return stratum_name(*map(str, baseline))
     if isinstance(baseline, Mapping):
         return "the published figure"
-    return f"the run {inert(baseline)}" if isinstance(baseline, Path) else "the baseline"
+    if isinstance(baseline, Path | str):
+        return f"the earlier run {inert(baseline)}"
+    return "the earlier run" if isinstance(baseline, Evaluator) else "the baseline"

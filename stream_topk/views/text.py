@@ -1,6 +1,8 @@
 """Numbers and users' names as words: the one spelling that every view uses."""
 
 import math
+import re
+import unicodedata
 from datetime import UTC, datetime
 
 from stream_topk.monitor.alerts.alert import stratum_phrase
@@ -9,11 +11,31 @@ from stream_topk.printable import shortened as shortened
 from stream_topk.settings.names import ALL
 
 NOTHING = "-"
+LEFT_TO_RIGHT = "\u200e"
+"""An invisible mark that ends the reach of right-to-left text."""
+
+_UNSEEN = re.compile("[\xa0\xad\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
+# Persian, Indian scripts and emoji need these joiners between their letters.
+_SPELT_JOINER = re.compile(r"(?<=[^\0-\x7f])\\u(200[cd])(?=[^\0-\x7f])")
 
 
 def stratum_name(by: str, stratum: str) -> str:
     """A stratum as a reader would say it: "all", "region = eu", "heavy_atoms >19"."""
-    return ALL if by == stratum == ALL else inert(stratum_phrase(by, stratum))
+    return ALL if by == stratum == ALL else stratum_phrase(distinct(by), distinct(stratum))
+
+
+def distinct(name: str) -> str:
+    """A name that looks like no other: " the" is quoted, and what cannot be seen is spelt out."""
+    if not name.isprintable():
+        name = inert(_UNSEEN.sub(lambda found: f"[{unicodedata.name(found[0]).lower()}]", name))
+        name = _SPELT_JOINER.sub(lambda found: chr(int(found[1], 16)), name)
+    is_plain = name and name == name.strip() and "  " not in name and not name.startswith('"')
+    return name if is_plain else f'"{name}"'
+
+
+def is_right_to_left(text: str) -> bool:
+    """Whether it holds letters that would pull the figures beside them out of order."""
+    return not text.isascii() and any(unicodedata.bidirectional(c) in ("R", "AL") for c in text)
 
 
 def count(value: float | None) -> str:

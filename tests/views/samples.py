@@ -18,3 +18,13 @@ def newcombe_example(**more):
     for size, counts in ({"small": (900, 1000), "large": (160, 200)} | more).items():
         evaluator.update(ranks=ranks(*counts), by={"size": size})
     return evaluator
+
+
+def only_ios_broke(**settings):
+    """An earlier run and a later one, over twelve countries and two devices."""
+    runs = Evaluator(**settings), Evaluator(**settings)
+    for run, ios_hits in zip(runs, (90, 40), strict=True):
+        for country in "ABCDEFGHIJKL":
+            for device, hits in [("android", 90), ("ios", ios_hits)]:
+                run.update(ranks=ranks(hits, 100), by={"country": country, "device": device})
+    return runs

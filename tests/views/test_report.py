@@ -10,7 +10,7 @@ from stream_topk import Evaluator, InputError, Monitor
 from stream_topk.cli.report import report
 from stream_topk.daemon.notify import alerts_frame
 from stream_topk.store.runs import write_run
-from stream_topk.views.report import markdown
+from stream_topk.views import markdown
 from stream_topk.views.tables import Column, Table
 from tests.views.samples import MARKUP, REFERENCE, newcombe_example
 

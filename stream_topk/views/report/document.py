@@ -12,15 +12,15 @@ import polars as pl
 from stream_topk.metrics.evaluator import Evaluator
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.names import ALL, DEFAULT_STREAM
-from stream_topk.views import charts, tables
+from stream_topk.views import charts, markdown, tables
 from stream_topk.views.markup import asset, content_policy, templates
 from stream_topk.views.ranks import rank_bands, rank_table
-from stream_topk.views.report import markdown
 from stream_topk.views.selection import worst_first
 from stream_topk.views.status import window_name
 from stream_topk.views.text import count, inert, interval, moment, percent, plural, stratum_name
 from stream_topk.views.time_chart import over_time
 from stream_topk.views.trend import labelled_buckets, trend
+from stream_topk.views.why_tables import explain_table
 
 CHARTED_STRATA = 16
 _TIE_RULES = {
@@ -83,7 +83,7 @@ def chapter(
 
     explicable = isinstance(baseline, Evaluator) and window == ALL
     if explicable and (moved := evaluator.explain(baseline)).height:
-        sections.append(Section(tables.explain_table(moved)))
+        sections.append(Section(explain_table(moved)))
     modes = _with_thin_marks(evaluator.failure_modes(window), snapshot)
     figures = {f"Share of labelled cases{some}": charts.failure_shares(charted(modes))}
     sections.append(Section(tables.failure_table(modes), figures))

@@ -13,14 +13,20 @@ from rich.text import Text
 
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.names import DEFAULT_STREAM
-from stream_topk.views import tables
+from stream_topk.views import latex, markdown, tables
 from stream_topk.views.tables import Column, Table
-from stream_topk.views.text import count, inert, stratum_name
+from stream_topk.views.text import LEFT_TO_RIGHT, count, inert, is_right_to_left, stratum_name
+from stream_topk.views.why_tables import explain_table
 
 GAP = "  "
 PROSE_WIDTH = 80
 BOLD, DIM = Style(bold=True), Style(dim=True)
-ALERT_STYLES = {"page": "bold red", "warn": "bold yellow", "resolved": "bold green"}
+ALERT_STYLES = {
+    "page": "bold red",
+    "warn": "bold yellow",
+    "worsened": "bold red",
+    "resolved": "bold green",
+}
 
 
 class Printed:
@@ -38,7 +44,7 @@ class Printed:
             yield Segment(table.title, BOLD)
             yield Segment.line()
         for columns in parts:
-            head, *rows = aligned_lines(columns)
+            head, *rows = aligned_lines(columns, console.is_terminal)
             rule = ("-" if options.ascii_only else "─") * _width(columns)
             body = "\n".join(rows)
             for text, style in [(rule, DIM), (head, BOLD), (rule, DIM), (body, None)]:
@@ -53,6 +59,19 @@ class Printed:
 
 def print_table(table: Table, console: Console | None = None) -> None:
     (console or Console()).print(Printed(table), crop=False)
+
+
+def print_tables(several: Iterable[Table], style: str = "text") -> None:
+    """Print tables with a blank line between them, as "text", "markdown" or "latex"."""
+    for place, table in enumerate(several):
+        if place:
+            print()
+        if style == "markdown":
+            print(f"### {markdown.escape(table.title)}\n\n{markdown.table(table)}")
+        elif style == "latex":
+            print(latex.table(table))
+        else:
+            print_table(table)
 
 
 def print_snapshot(
@@ -72,7 +91,7 @@ def print_failure_modes(frame: pl.DataFrame, console: Console | None = None) -> 
 
 
 def print_explain(frame: pl.DataFrame, console: Console | None = None) -> None:
-    print_table(tables.explain_table(frame), console)
+    print_table(explain_table(frame), console)
 
 
 def print_frame(frame: pl.DataFrame, title: str = "", console: Console | None = None) -> None:
@@ -115,13 +134,16 @@ def _width(columns: list[Column]) -> int:
     return sum(map(_column_width, columns)) + len(GAP) * (len(columns) - 1)
 
 
-def aligned_lines(columns: list[Column]) -> list[str]:
+def aligned_lines(columns: list[Column], for_screen: bool = False) -> list[str]:
     """The heading and rows, padded for a fixed-width font."""
-    return [GAP.join(row).rstrip() for row in zip(*map(_padded, columns), strict=True)]
+    rows = zip(*(_padded(column, for_screen) for column in columns), strict=True)
+    return [GAP.join(row).rstrip() for row in rows]
 
 
-def _padded(column: Column) -> Iterator[str]:
+def _padded(column: Column, for_screen: bool) -> Iterator[str]:
     width = _column_width(column)
     for cell in [column.head, *column.cells]:
         padding = " " * (width - cell_len(cell))
+        if for_screen and is_right_to_left(cell):
+            padding = LEFT_TO_RIGHT + padding
         yield padding + cell if column.numeric else cell + padding
