@@ -203,6 +203,8 @@ def keep_best(
         for slot in range(kept):
             tie = tie if held[slot] == held[np.uint64(tie)] else slot
             places[row, slot], order[row, slot] = found[slot], -tie
+        for slot in range(kept, depth):
+            places[row, slot], order[row, slot] = 0, -np.inf
         facts[row, 0], facts[row, 1] = size, 0
         if broken:
             order[row, 0] = np.nan

@@ -35,7 +35,7 @@ Answer = tuple[int, Any, int, int]
 Without a right answer, the ordinal is that of padding.
 """
 
-_FEW_ANSWERS = 32
+FEW_ANSWERS = 32
 _MASK_BITS = 64
 _SHORT_RUN = 8
 _WIDEST_PLAIN = 512  # in wider rows, a case's fixed cost no longer shows
@@ -135,7 +135,7 @@ def _find(keys: Array, start: int, length: int, answer: int, found: Array) -> in
 def _find_any(keys: Array, start: int, length: int, answers: Array, found: Array) -> int:
     """Put the places of the right candidates in `found`, and count them. `answers` is sorted."""
     count = 0
-    if len(answers) <= _FEW_ANSWERS:
+    if len(answers) <= FEW_ANSWERS:
         for index in range(len(answers)):
             if index == 0 or answers[index] != answers[index - 1]:
                 count += _find(keys, start, length, answers[index], found[count:])
@@ -194,3 +194,22 @@ def rank_lists(
             count = _find_any(keys, first_key, stop - start, several, found)
         answer = _best_answer(scores, start, found, count)
         _place(scores, start, stop - start, answer, outcomes, case)
+
+
+@bare_kernel
+def sort_runs(keys: Array, offsets: Array) -> None:
+    """Sort each of many short runs in place."""
+    for run in range(len(offsets) - 1):
+        for index in range(offsets[run] + 1, offsets[run + 1]):
+            key, slot = keys[index], index
+            while slot > offsets[run] and keys[slot - 1] > key:
+                keys[slot], slot = keys[slot - 1], slot - 1
+            keys[slot] = key
+
+
+@bare_kernel
+def widest_gap(offsets: Array) -> int:
+    widest = 0
+    for index in range(len(offsets) - 1):
+        widest = max(widest, offsets[np.uint64(index + 1)] - offsets[np.uint64(index)])
+    return widest
