@@ -102,7 +102,9 @@ def device_summary(scores: DeviceScores, cases: Array, depth: int) -> list[Array
         sums = rest.nan_to_num(neginf=0).sum(1), (rest - top[:, :1]).exp().sum(1)
         return [top, _best_place(rows, columns), _total(real), (real & (rows < 0)).any(1), *sums]
 
-    return _over_pieces(scores, cases, summarise)
+    found = _over_pieces(scores, cases, summarise)
+    kinds = np.float64, np.int64, np.int64, bool, np.float64, np.float64
+    return [values.astype(kind) for values, kind in zip(found, kinds, strict=True)]
 
 
 def _over_pieces(
