@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_topk.batch.outcome import ABOVE, UNLABELLED
 from stream_topk.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,10 +20,13 @@ Text: TypeAlias = "list[str] | pl.Series"
 """Strings without nulls. A Polars column stays one, so that it is never read case by case."""
 Ids: TypeAlias = "Array | Text"
 """Candidates or labels: an int32 or int64 array, or text."""
-Column: TypeAlias = "str | float | Array | Text"
+StratumValues: TypeAlias = "str | float | Array | Text"
 """A stratum for the batch or for each case. Arrays are numeric, where NaN is missing, or of str."""
 
 NO_LABEL = -100
+NO_MISTAKE = -1
+"""Both keys of a case in `Batch.mistakes` whose answer came first, or that has no label."""
+MAX_WHOLE_ID = 10**18 - 1
 MAX_DIMENSIONS = 32
 
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])
@@ -37,10 +41,12 @@ class Labels(msgspec.Struct, gc=False):
     """int64, one more than the cases. None when `values` has exactly one entry per case."""
     known: Array | None = None
     """bool per case, False where the label is null. None when none is."""
+    grades: Array | None = None
+    """float64, one per entry of `values`, where labels map answers to grades."""
 
 
 class Shortlists(msgspec.Struct, gc=False):
-    """The best candidates of cases whose label is still to come, one row per case."""
+    """The best candidates of each case, by which a later label can be ranked."""
 
     keys: Array
     """int64 (cases, kept): positions, integer ids or hashed text; ties stay in listed order."""
@@ -65,10 +71,10 @@ class Batch(msgspec.Struct, gc=False):
     matrix:  `scores` is (size, C). `candidates` is None, or C names. Without names, `labels`
              holds int64 positions, and NO_LABEL may stand for null.
     lists:   `offsets` cuts flat `candidates` and flat `scores` (None if ranked) into cases.
-    ranked:  `outcomes` alone: ready ranks, or a matrix reduced at its source. Then `shortlists`
-             has a row for each UNLABELLED outcome if the batch has ids.
+    ranked:  `outcomes`: ready ranks, or a matrix reduced at its source, which keeps its class
+             names, and with ids has `shortlists` and keeps its labels.
 
-    Padding is a score of -inf.
+    Padding is a score of -inf. `columns.py` lists the columns, with their types and shapes.
     """
 
     size: int
@@ -77,13 +83,29 @@ class Batch(msgspec.Struct, gc=False):
     candidates: "Ids | None" = None
     offsets: Array | None = None
     outcomes: Array | None = None
-    by: "dict[str, Column] | None" = None
+    by: "dict[str, StratumValues] | None" = None
     time: int | Array | None = None
     """Epoch microseconds, for the batch or (int64) for each case."""
-    ids: "Text | None" = None
-    """Only where some label is missing. An empty string is a case without an id."""
+    ids: "Ids | None" = None
+    """Text, where "" is a case without an id; or int64 of up to 18 digits, the same ids as text."""
     shortlists: Shortlists | None = None
     signals: Signals | None = None
+    mistakes: Array | None = None
+    """int64 (size, 2): the keys of the answer and of the candidate put first in its place."""
+    replace: bool = False
+    """These are labels alone, and each corrects its id's earlier one."""
+
+    @property
+    def waits(self) -> bool:
+        """Whether a case that has an id may lack its label."""
+        if self.ids is None:
+            return False
+        if self.outcomes is not None:
+            return bool((self.outcomes[:, ABOVE] == UNLABELLED).any())
+        labels = self.labels
+        if labels is None or labels.known is not None:
+            return labels is not None
+        return isinstance(labels.values, np.ndarray) and bool((labels.values == NO_LABEL).any())
 
     def check_positions(self) -> None:
         """Refuse labels that are no column of the matrix.
@@ -110,8 +132,26 @@ class Batch(msgspec.Struct, gc=False):
 class LateLabels(msgspec.Struct, gc=False):
     """Labels that travel apart from their cases."""
 
-    ids: Text
+    ids: Ids
     labels: Labels
+    replace: bool = False
+    """Each label corrects its id's earlier one."""
+
+    @classmethod
+    def of(cls, batch: Batch) -> "LateLabels":
+        """From the form in which they travel: a batch of ids and labels alone."""
+        assert batch.ids is not None
+        assert batch.labels is not None
+        return cls(batch.ids, batch.labels, batch.replace)
+
+    def as_batch(self) -> Batch:
+        return Batch(len(self.ids), labels=self.labels, ids=self.ids, replace=self.replace)
+
+
+def for_kernel(values: Any, dtype: Any = None) -> Array:
+    """A contiguous, writable array: for any other, numba would compile a kernel once more."""
+    array: Array = np.ascontiguousarray(values, dtype)
+    return array if array.flags.writeable else array.copy()
 
 
 def case_of(index: int, offsets: Array | None) -> int:

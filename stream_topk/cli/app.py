@@ -25,7 +25,12 @@ for name, home, summary in [
     ("watch", "watch:watch", "Show a daemon's live table."),
     ("report", "report:report", "Write an HTML or Markdown report."),
     ("merge", "merge:merge", "Add up the counts of several daemons or runs."),
-    ("alerts", "alerts:alerts", "List, acknowledge or re-baseline a daemon's alerts."),
+    ("alerts", "alerts:alerts", "List, acknowledge, mute, resolve or re-baseline alerts."),
+    ("annotate", "annotate:annotate", "Mark a deploy or another event on the charts."),
+    ("why", "why:why", "Say which groups, confusions and cases explain a drop."),
+    ("compare", "compare:compare", "Say whether one model is better than another."),
+    ("backup", "backup:backup", "Copy a data folder, even while its daemon runs."),
+    ("forget", "forget:forget", "Delete a retired stream, with its history and alerts."),
     ("keygen", "keygen:keygen", "Make the keys for listening beyond loopback."),
 ]:
     app.command(f"stream_topk.cli.{home}", name=name, help=summary)

@@ -3,6 +3,7 @@
 import os
 import time as clock
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 from uuid import uuid4
@@ -14,11 +15,14 @@ from stream_topk.batch.read.arguments import read_batch, read_labels
 from stream_topk.batch.read.containers import is_many
 from stream_topk.batch.read.times import MICROSECONDS, read_time
 from stream_topk.errors import InputError
+from stream_topk.metrics.counts.tally import summarised
 from stream_topk.metrics.figures import frames
 from stream_topk.metrics.figures.frames import Reference
 from stream_topk.metrics.ranking.molecules import check_match
 from stream_topk.metrics.reference import reference
 from stream_topk.metrics.saved import runs
+from stream_topk.metrics.saved.compatibility import check_mergeable
+from stream_topk.metrics.snapshot import snapshot
 from stream_topk.metrics.state import EvaluatorState
 from stream_topk.settings.baseline import Figure, parse_baseline
 from stream_topk.settings.counting import Counting, Match
@@ -47,6 +51,11 @@ class Evaluator:
         max_strata: int = _USUAL.max_strata,
         label_wait: str = _USUAL.label_wait,
         max_waiting: int = _USUAL.max_waiting,
+        also: Iterable[str] = (),
+        min_grade: float | None = None,
+        ignore_label: Any = None,
+        diagnose: bool = False,
+        estimate: bool = False,
     ) -> None:
         given = locals()
         settings = Counting(**{name: given[name] for name in Counting.__struct_fields__})
@@ -75,11 +84,16 @@ class Evaluator:
         one mapping of candidate to score per case; or ready `ranks`. `by` maps a name to a stratum
         for each case or for the batch. A case with an id and no label waits for `update_labels`.
         """
-        self._state.count(read_batch(scores, labels, candidates, ranks, by, time, ids, True))
+        state = self._state
+        keep_steps = not state.settings.diagnose
+        state.count(read_batch(scores, labels, candidates, ranks, by, time, ids, keep_steps))
 
-    def update_labels(self, ids: Any, labels: Any) -> None:
-        """Give the labels of cases that came, or will come, with these ids and no label."""
-        self._state.label(read_labels(ids, labels))
+    def update_labels(self, ids: Any, labels: Any, replace: bool = False) -> None:
+        """Give the labels of cases that came, or will come, with these ids and no label.
+
+        With `replace`, each corrects the label that its id had.
+        """
+        self._state.label(read_labels(ids, labels, replace))
 
     def snapshot(
         self, baseline: Any = None, now: Any = None, *, anytime: bool = False
@@ -90,12 +104,17 @@ class Evaluator:
         another Evaluator, or any text that `--baseline` takes. Windows end at `now`. `anytime` adds
         an interval for lifetime rows that stays valid however often one looks.
         """
-        names, rows, windows = self._state.read([ALL, *self.settings.windows], _moment(now))
-        compared = None
-        if (baseline := resolve_baseline(baseline)) is not None:
-            compared = reference_of(self, baseline)
-            compared = compared._replace(rate=compared.rate[rows], n=compared.n[rows])
-        return frames.snapshot(names, windows, self.settings, compared, anytime)
+        return snapshot(self._state, _held(resolve_baseline(baseline)), _moment(now), anytime)
+
+    def macro(self, by: str, now: Any = None) -> pl.DataFrame:
+        """Per window and k: the mean accuracy over the strata of one name, whatever their sizes."""
+        state, digest = self._state, partial(summarised, k=self.settings.k)
+        if by not in state.strata.dimensions:
+            known = ", ".join(map(repr, state.strata.dimensions)) or "none yet"
+            raise InputError(f"no case has come with {by!r}; the names are: {known}", "by")
+        only = [name for name in state.strata.names if name[0] == by]
+        windows = state.read([ALL, *self.settings.windows], _moment(now), only, digest)[2]
+        return frames.macro(windows, self.settings)
 
     def rank_distribution(
         self, window: str = ALL, now: Any = None, only: StratumNames = None
@@ -125,6 +144,7 @@ class Evaluator:
         for other in others:
             if not isinstance(other, Evaluator):
                 raise InputError(f"give Evaluators, not {type(other).__name__}", "others")
+            check_mergeable(self.settings, other.settings, ("also", "diagnose", "estimate"))
         self._state.merge(*(other._state for other in others))
         return self
 
@@ -165,7 +185,7 @@ class Evaluator:
         return evaluator
 
 
-Baseline: TypeAlias = tuple[str, str] | dict[int, Figure] | Evaluator
+Baseline: TypeAlias = tuple[str, str] | dict[int, Figure] | Evaluator | Reference
 """A baseline that is ready for use: a reference stratum, figures by k, or another run."""
 
 
@@ -181,7 +201,7 @@ def evaluator_of(state: EvaluatorState) -> Evaluator:
 
 def resolve_baseline(spec: Any, stream: str = DEFAULT_STREAM) -> Baseline | None:
     """Any way of writing a baseline, checked, with a saved run read from disk."""
-    if spec is None or isinstance(spec, Evaluator):
+    if spec is None or isinstance(spec, Evaluator | Reference):
         return spec
     parsed = parse_baseline(spec)
     return evaluator_of(runs.read_stream(parsed, stream)) if isinstance(parsed, Path) else parsed
@@ -189,8 +209,11 @@ def resolve_baseline(spec: Any, stream: str = DEFAULT_STREAM) -> Baseline | None
 
 def reference_of(evaluator: Evaluator, baseline: Baseline) -> Reference:
     """The baseline's rate and cases for each of the evaluator's stratum rows and k."""
-    held = baseline._state if isinstance(baseline, Evaluator) else baseline
-    return reference(evaluator._state, held)
+    return reference(evaluator._state, _held(baseline))
+
+
+def _held(baseline: Baseline | None) -> Any:
+    return baseline._state if isinstance(baseline, Evaluator) else baseline
 
 
 def _moment(now: Any) -> float:

@@ -1,44 +1,48 @@
 """The rate that each stratum and k is held against, for each form of baseline."""
 
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from stream_topk.batch.batch import Array
-from stream_topk.metrics.counts.tally import N, figures
+from stream_topk.metrics.counts.tally import RANKS, N, summarised
 from stream_topk.metrics.figures.frames import Reference
 from stream_topk.metrics.state import EvaluatorState
 from stream_topk.settings.baseline import Figure
 
-HeldAgainst: TypeAlias = tuple[str, str] | dict[int, Figure] | EvaluatorState
+HeldAgainst: TypeAlias = tuple[str, str] | dict[int, Figure] | EvaluatorState | Reference
 """A reference stratum, published figures by k, or the counts of another run."""
 
 
 def reference(state: EvaluatorState, baseline: HeldAgainst) -> Reference:
     """The baseline's rate and cases for each of the state's stratum rows and k."""
-    k, names = state.settings.k, state.strata.names[:]
+    if isinstance(baseline, Reference):
+        return baseline
+    row, k, names = None, state.settings.k, state.strata.names[:]
     note, offered = "the baseline has no labelled cases in this stratum", set(k)
     if isinstance(baseline, dict):
         rate, n = np.array([_published(baseline.get(each)) for each in k]).T
         offered = set(baseline)
     elif isinstance(baseline, tuple):
         rate, n = _lifetime_rates(state, [baseline], k)
+        row = state.strata.find(*baseline)
         note = f"the baseline stratum {'='.join(baseline)} has no labelled cases"
     else:
         rate, n = _lifetime_rates(baseline, names, k)
         offered = set(baseline.settings.k)
     lacks_k, shape = np.array([each not in offered for each in k]), (len(names), len(k))
     rate = np.broadcast_to(np.where(lacks_k, np.nan, rate), shape)
-    return Reference(rate, np.where(np.isnan(rate), np.nan, n), lacks_k, note)
+    return Reference(rate, np.where(np.isnan(rate), np.nan, n), lacks_k, note, row)
 
 
 def _lifetime_rates(
     state: EvaluatorState, names: list[tuple[str, str]], k: tuple[int, ...]
 ) -> tuple[Array, Array]:
-    tallies = state.tallies_named(names)
     reachable = tuple(min(each, state.settings.depth) for each in k)
+    summaries = state.tallies_named(names, partial(summarised, k=reachable))
     with np.errstate(invalid="ignore"):
-        return figures(tallies, reachable).hits / tallies[:, [N]], tallies[:, [N]]
+        return summaries[:, RANKS : RANKS + len(k)] / summaries[:, [N]], summaries[:, [N]]
 
 
 def _published(figure: Figure | None) -> tuple[float, float]:

@@ -1,22 +1,29 @@
 """What an Evaluator holds: validated batches in, tallies and stored parts out."""
 
+import math
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import polars as pl
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
-from stream_topk.batch.batch import Array, Batch, LateLabels
+from stream_topk.batch.answers import right_answers, without_ignored
+from stream_topk.batch.batch import Array, Batch, LateLabels, Shortlists, Signals
+from stream_topk.batch.outcome import ABOVE, UNLABELLED
 from stream_topk.batch.read.times import MICROSECONDS
 from stream_topk.errors import InputError
-from stream_topk.metrics.counts.buckets import Buckets
+from stream_topk.metrics.accumulators import ACCUMULATORS
+from stream_topk.metrics.counts.accumulator import Accumulator
+from stream_topk.metrics.counts.buckets import Digest, TallyBuckets
 from stream_topk.metrics.counts.counted import Counted
+from stream_topk.metrics.counts.gains import gains_of
 from stream_topk.metrics.counts.strata import NO_ROWS, Strata
 from stream_topk.metrics.counts.tally import CASES
+from stream_topk.metrics.estimate.signals import read_signals
 from stream_topk.metrics.figures import frames
 from stream_topk.metrics.late.index import CASE, LABEL, Extent, IdIndex
 from stream_topk.metrics.late.join import Join
@@ -29,6 +36,8 @@ from stream_topk.metrics.saved.compatibility import check_mergeable, continued
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.names import ALL
 
+Kind = TypeVar("Kind", bound=Accumulator)
+
 
 class EvaluatorState:
     """Every `now` is in epoch seconds, and None is the wall clock. Safe to share among threads."""
@@ -36,32 +45,52 @@ class EvaluatorState:
     def __init__(self, settings: Counting, logs: tuple[Log, Log] | None = None) -> None:
         self.settings = settings
         self.strata = Strata(settings)
-        self.buckets = Buckets(settings)
+        self.accumulators: dict[str, Accumulator] = {}
+        self.buckets = self.accumulators[TallyBuckets.name] = TallyBuckets(settings, {})
+        for kind in ACCUMULATORS:
+            if kind.is_on(settings):
+                self.accumulators[kind.name] = kind(settings, self.accumulators)
+        self.horizon: Callable[[], float] = _no_horizon
+        """The time that has surely passed. Nothing expires on a later one."""
+        self._keeps_more = len(self.accumulators) > 1
         index = IdIndex(*(logs or (MemoryLog(), MemoryLog())), settings.max_waiting)
         self.join = Join(settings, index)
         self._writer = stored.PartsWriter()
         self.lock = threading.RLock()
         self._name_frame = frames.name_frame([(ALL, ALL)])
 
-    def count(self, batch: Batch, now: float | None = None) -> list[Counted]:
-        """Count a batch, all or nothing. Returns its cases, then any whose label came first."""
+    def count(
+        self,
+        batch: Batch,
+        now: float | None = None,
+        remember: bool = True,
+        signals_of: Callable[[Batch], Signals | None] = read_signals,
+    ) -> list[Counted]:
+        """Count a batch, all or nothing. Returns its cases, then any whose label came first.
+
+        Without `remember`, a case that comes with its label cannot be corrected, and costs less.
+        """
         settings = self.settings
-        if batch.ids is not None:
-            batch = reduce(batch, settings.depth, settings.match, settings.dedupe)
-        outcomes = rank(batch, settings.match, settings.dedupe)
-        if now is None:
-            now = time.time()
+        if settings.ignore_label is not None:
+            batch = without_ignored(batch, settings.ignore_label)
+        graded = batch.labels is not None and batch.labels.grades is not None
+        if self._keeps_more or graded or batch.ids is not None:
+            cases = self._in_full(batch, remember, signals_of)
+        else:
+            cases = Counted(rank(batch, settings.match, settings.dedupe), NO_ROWS, 0)
+        moment = time.time() if now is None else now
         with self.lock:
-            rows = self.strata.rows(batch.by, batch.size) if batch.by else NO_ROWS
-            clock = self.buckets.clock = int(now * MICROSECONDS)
-            cases = Counted(outcomes, rows, clock if batch.time is None else batch.time)
-            if batch.ids is None or batch.shortlists is None:
-                self.buckets.add(cases, len(self.strata.names))
-                return [cases]
-            self.expire(now)
-            counted = [cases, *self.join.hold(cases, batch.ids, batch.shortlists, now)]
-            self._add(counted)
-            self.expire(now)
+            if batch.by:
+                cases.rows = self.strata.rows(batch.by, batch.size)
+            cases.time = int(moment * MICROSECONDS) if batch.time is None else batch.time
+            if batch.ids is None or cases.shortlists is None:
+                return self._add([cases], moment)
+            self.expire(moment)
+            waiting = cases.outcomes[:, ABOVE] == UNLABELLED
+            shortlists = Shortlists(*(column[waiting] for column in astuple(cases.shortlists)))
+            joined = self.join.hold(cases, cast(Any, batch.ids), shortlists, moment)
+            counted = self._add([cases, *joined], moment)
+            self.expire(moment)
             return counted
 
     def label(self, labels: LateLabels, now: float | None = None) -> list[Counted]:
@@ -69,58 +98,83 @@ class EvaluatorState:
         now = time.time() if now is None else now
         with self.lock:
             self.expire(now)
-            counted = self.join.label(labels, now)
-            self._add(counted)
+            counted = self._add(self.join.label(labels, now), now)
             self.expire(now)
             return counted
 
     def expire(self, now: float | None = None) -> None:
         now = time.time() if now is None else now
         with self.lock:
-            self.buckets.clock = int(now * MICROSECONDS)
-            self._add(self.join.expire(now))
+            self._add([*self.join.expire(min(now, self.horizon()))], now)
+
+    def expire_pending(self) -> None:
+        """Count every pending case as expired. For when the record of which wait is damaged."""
+        with self.lock:
+            self.buckets.expire_pending()
+            self._writer.rewrite = True
 
     def merge(self, *others: Self) -> Self:
+        """Add other states. An accumulator that one of them lacks gets nothing from it."""
         for other in others:
             check_mergeable(self.settings, other.settings)
         self.strata.check_room({by for other in others for by in other.strata.dimensions})
         for other in [deepcopy(self) if other is self else other for other in others]:
             first, second = sorted((self, other), key=id)  # One order, so no deadlock.
             with first.lock, second.lock:
-                other.buckets.settle()
                 rows = self.strata.adopt(other.strata.names)
-                self.buckets.merge(other.buckets, rows)
-                self._add(self.join.merge(other.join, rows))
+                for name in [name for name in self.accumulators if name in other.accumulators]:
+                    self.accumulators[name].merge(other.accumulators[name], rows)
+                self._writer.rewrite = True
+                self._add([*self.join.merge(other.join, rows)], self.buckets.clock / MICROSECONDS)
         return self
+
+    def accumulator(self, kind: type[Kind]) -> Kind | None:
+        """The accumulator of a kind, if it is on. Hold `lock` while reading it."""
+        return cast(Kind | None, self.accumulators.get(kind.name))
 
     def tallies(self, window: str = ALL, now: float | None = None) -> Array:
         """A tally for each stratum row."""
         with self.lock:
+            moment = round((time.time() if now is None else now) * MICROSECONDS)
             rows = np.arange(len(self.strata.names))
-            return self._window(self.buckets, window, time.time() if now is None else now, rows)
+            return self.buckets.read(self.known_window(window), moment, rows)
 
-    def tallies_named(self, names: list[tuple[str, str]]) -> Array:
+    def tallies_named(self, names: list[tuple[str, str]], digest: Digest | None = None) -> Array:
         """Lifetime tallies in the order of `names`; zero for a stratum that was never seen."""
-        rows = [self.strata.find(*name) for name in names]
-        tallies = self.tallies()[[row or 0 for row in rows]]
-        tallies[[row is None for row in rows]] = 0
-        return tallies
+        with self.lock:
+            unseen = len(self.strata.names)
+            found = (self.strata.find(*name) for name in names)
+            rows = np.array([unseen if row is None else row for row in found], np.int64)
+            distinct, places = np.unique(rows, return_inverse=True)
+            return self.buckets.read(ALL, 0, distinct, digest)[places]
 
     def read(
-        self, windows: list[str], now: float, only: Iterable[tuple[str, str]] | None = None
+        self,
+        windows: list[str],
+        now: float,
+        only: Iterable[tuple[str, str]] | None = None,
+        digest: Digest | None = None,
     ) -> tuple[pl.DataFrame, Array, dict[str, Array]]:
         """The names, rows and tallies of the strata that have cases, in reading order."""
         with self.lock:
-            buckets = self.as_of(now)
+            buckets, moment = self.as_of(now), round(now * MICROSECONDS)
             if only is None:
                 rows = self.strata.order()
-                buckets.settle()
-                rows = rows[np.isin(rows, buckets.lifetime.rows) | (rows == 0)]
+                rows = rows[buckets.rows_with_cases(len(rows))[rows] | (rows == 0)]
             else:
                 found = (self.strata.find(*name) for name in dict.fromkeys(only))
                 rows = np.array([row for row in found if row is not None], np.int64)
-            tallies = {name: self._window(buckets, name, now, rows) for name in windows}
+            tallies = {
+                name: buckets.read(self.known_window(name), moment, rows, digest)
+                for name in windows
+            }
             return self.names()[rows], rows, tallies
+
+    def known_window(self, window: str) -> str:
+        if window != ALL and window not in self.settings.windows:
+            known = ", ".join([ALL, *self.settings.windows])
+            raise InputError(f"{window!r} is not one of {known}", "window")
+        return window
 
     def names(self) -> pl.DataFrame:
         """The name of each stratum row."""
@@ -138,11 +192,8 @@ class EvaluatorState:
     def take_history(self) -> pl.DataFrame:
         """Additive changes since the last call. A bucket, stratum and k may come more than once."""
         with self.lock:
-            self.buckets.settle()
-            changes, self.buckets.history = self.buckets.history, []
-        nothing = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, self.buckets.width))
-        starts, rows, tallies = map(np.concatenate, zip(nothing, *changes, strict=True))
-        return frames.history(self.names(), starts, rows, tallies, self.settings.k)
+            steps, names = self.buckets.take_history(), self.names()
+        return pl.concat([frames.history(names, *step, self.settings.k) for step in steps])
 
     def outline(self, now: float) -> tuple[Any, ...]:
         """Cheap, and the same at two times with no batch between only if their snapshots are."""
@@ -151,14 +202,13 @@ class EvaluatorState:
             counts.settle()
             moment = round(now * MICROSECONDS)
             inside = (window.ending_at(moment) for window in counts.windows.values())
-            return *inside, counts.lifetime.tallies[:1].tolist()
+            return *inside, counts.revision
 
     def audit(self) -> dict[str, int]:
         """What limits and repeats have done, beside the counts."""
         with self.lock:
-            self.buckets.settle()
-            lifetime, waiting = self.buckets.lifetime, self.join.index.counts
-            folded = lifetime.tallies[np.isin(lifetime.rows, self.strata.folded()), CASES]
+            waiting, rows = self.join.index.counts, np.array(self.strata.folded(), np.int64)
+            folded = self.buckets.read(ALL, 0, rows)[:, CASES] if len(rows) else rows
             return {
                 "folded_cases": int(folded.sum()),
                 "shortened_names": self.strata.shortened(),
@@ -169,11 +219,12 @@ class EvaluatorState:
 
     def changes(self) -> dict[str, bytes | None]:
         """The stored parts that changed since the last call. None deletes a part."""
-        return self._parts(self._writer, peek=False)
+        with self.lock:
+            return self._writer.changes(self._header(), self.strata, self.accumulators.values())
 
     def all_parts(self) -> dict[str, bytes]:
-        parts = self._parts(stored.PartsWriter(), peek=True)
-        return {name: data for name, data in parts.items() if data is not None}
+        with self.lock:
+            return stored.all_parts(self._header(), self.strata, self.accumulators.values())
 
     @classmethod
     def restore(
@@ -194,7 +245,7 @@ class EvaluatorState:
         settings = continued(saved, settings, {by for by, _ in names}) if settings else saved
         state = cls(settings, logs)
         state.strata.adopt(names, capped=False)
-        stored.read_counts(parts, state.buckets, int(time.time() * MICROSECONDS))
+        stored.read_accumulators(parts, state.accumulators.values())
         state.join.audit = header.audit
         if logs:
             state.join.index.resume(header.extent)
@@ -227,27 +278,48 @@ class EvaluatorState:
     def __setstate__(self, history: tuple[int, list[Any]]) -> None:
         self.buckets.history_width, self.buckets.history = history
 
-    def _add(self, counted: Iterable[Counted]) -> None:
-        for cases in counted:
-            self.buckets.add(cases, len(self.strata.names))
-
-    def _window(self, counts: Buckets, window: str, now: float, rows: Array) -> Array:
-        if window != ALL and window not in self.settings.windows:
-            known = ", ".join([ALL, *self.settings.windows])
-            raise InputError(f"{window!r} is not one of {known}", "window")
-        return counts.read(window, round(now * MICROSECONDS), rows, len(self.strata.names))
-
-    def as_of(self, now: float) -> Buckets:
-        """The counts as they will stand at `now`. A look ahead expires nothing for real."""
+    def as_of(self, now: float) -> TallyBuckets:
+        """The tallies as they will stand at `now`. A look ahead expires nothing for real."""
         self.expire(min(now, time.time()))
-        counts = self.buckets
-        for cases in self.join.overdue(now):
-            counts = deepcopy(counts) if counts is self.buckets else counts
-            counts.add(cases, len(self.strata.names))
-        return counts
+        buckets = self.buckets
+        for cases in self.join.overdue(min(now, self.horizon())):
+            buckets = deepcopy(buckets) if buckets is self.buckets else buckets
+            cases.clock, cases.strata = buckets.clock, len(self.strata.names)
+            buckets.add(cases)
+        return buckets
 
-    def _parts(self, writer: stored.PartsWriter, peek: bool) -> dict[str, bytes | None]:
-        with self.lock:
-            self.buckets.settle()
-            header = stored.header_of(self.settings, self.join.audit, self.join.index.extent())
-            return writer.changes(header, self.strata, self.buckets, peek)
+    def _in_full(
+        self, batch: Batch, remember: bool, signals_of: Callable[[Batch], Signals | None]
+    ) -> Counted:
+        """Ranked cases with all that the join and the accumulators need, but rows and time."""
+        settings, judged = self.settings, batch
+        if batch.labels is not None and batch.labels.grades is not None:
+            judged = replace(batch, labels=right_answers(batch.labels, settings.min_grade))
+        rules = settings.depth, settings.match, settings.dedupe, settings.diagnose
+        ranked = reduce(judged, *rules, remember)
+        assert ranked.outcomes is not None
+        return Counted(
+            ranked.outcomes,
+            NO_ROWS,
+            0,
+            ids=batch.ids,
+            signals=signals_of(batch) if settings.estimate else None,
+            shortlists=ranked.shortlists,
+            mistakes=ranked.mistakes,
+            gains=gains_of(batch, settings) if settings.also else None,
+            source=batch,
+        )
+
+    def _add(self, counted: list[Counted], now: float) -> list[Counted]:
+        for cases in counted:
+            cases.clock, cases.strata = int(now * MICROSECONDS), len(self.strata.names)
+            for accumulator in self.accumulators.values():
+                accumulator.add(cases)
+        return counted
+
+    def _header(self) -> stored.SavedHeader:
+        return stored.header_of(self.settings, self.join.audit, self.join.index.extent())
+
+
+def _no_horizon() -> float:
+    return math.inf

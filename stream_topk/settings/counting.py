@@ -1,6 +1,7 @@
 """How cases are counted: the settings that an Evaluator, the command line and the daemon share."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from numbers import Integral, Real
@@ -12,6 +13,9 @@ from stream_topk.errors import InputError
 from stream_topk.settings.durations import seconds
 
 TIE_RULES = ("expected", "optimistic", "pessimistic", "first")
+MATCH_NAMES = ("smiles", "smiles-flat", "inchikey14")
+ALSO_NAMES = ("recall", "ndcg")
+EMPTY_LIST = "[]"
 MAX_K = 100_000
 MAX_WINDOWS = 16
 USUAL_DEPTH = 20
@@ -25,7 +29,7 @@ class Counting(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     confidence: float = 0.95
     dedupe: bool = False
     match: Any = None
-    """None, "smiles", or a function from an id to its canonical form."""
+    """None, one of MATCH_NAMES, or a function from an id to its canonical form."""
     bins: dict[str, tuple[float, ...]] = {}
     cross: tuple[tuple[str, ...], ...] = ()
     windows: tuple[str, ...] = ()
@@ -35,6 +39,16 @@ class Counting(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """Strata per `by` name; further ones fold into "(other)"."""
     label_wait: str = "14d"
     max_waiting: int = 10_000_000
+    also: tuple[str, ...] = ()
+    """Further figures, among ALSO_NAMES."""
+    min_grade: float | None = None
+    """The least grade of a right answer. None is any grade above 0."""
+    ignore_label: int | str | None = None
+    """A label that stands for no label. EMPTY_LIST names the empty list."""
+    diagnose: bool = False
+    """Keep what culprits, confusions and misses need, which includes some ids and candidates."""
+    estimate: bool = False
+    """Estimate the accuracy of unlabelled cases from the model's confidence."""
 
     def __post_init__(self) -> None:
         self.k = tuple(sorted({_whole(k, "k", MAX_K) for k in _several(self.k)}))
@@ -44,10 +58,14 @@ class Counting(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             raise InputError(f"{self.ties!r} is not one of {', '.join(TIE_RULES)}", "ties")
         if not isinstance(self.confidence, Real) or not 0 < self.confidence < 1:
             raise InputError(f"{self.confidence!r} is not a fraction such as 0.95", "confidence")
-        if self.dedupe not in (True, False):
-            raise InputError(f"{self.dedupe!r} is not true or false", "dedupe")
-        if not (self.match in (None, "smiles") or callable(self.match)):
-            raise InputError(f'{self.match!r} is not "smiles" or a function of an id', "match")
+        for name in ("dedupe", "diagnose", "estimate"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{getattr(self, name)!r} is not true or false", name)
+        if not (self.match in (None, *MATCH_NAMES) or callable(self.match)):
+            known = ", ".join(f'"{name}"' for name in MATCH_NAMES)
+            raise InputError(f"{self.match!r} is not {known} or a function of an id", "match")
+        self.also, self.min_grade = _also(self.also), _grade(self.min_grade)
+        self.ignore_label = _ignored(self.ignore_label)
         if not isinstance(self.bins or {}, Mapping):
             raise InputError('map a name to its edges, as in {"heavy_atoms": [19]}', "bins")
         self.bins = {name: _edges(name, edges) for name, edges in (self.bins or {}).items()}
@@ -80,6 +98,30 @@ def _whole(value: Any, argument: str, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
         raise InputError(f"{value!r} is not a whole number from 1 to {most:,}", argument)
     return int(value)
+
+
+def _also(given: Any) -> tuple[str, ...]:
+    names = [name.strip().lower() for item in _several(given) for name in str(item).split(",")]
+    for name in names:
+        if name not in ALSO_NAMES:
+            raise InputError(f"{name!r} is not one of {', '.join(ALSO_NAMES)}", "also")
+    return tuple(name for name in ALSO_NAMES if name in names)
+
+
+def _grade(given: Any) -> float | None:
+    if given is not None and not (isinstance(given, Real) and math.isfinite(given)):
+        raise InputError(f"{given!r} is not a number", "min_grade")
+    return None if given is None else float(given)
+
+
+def _ignored(given: Any) -> int | str | None:
+    if isinstance(given, list | tuple) and not given:
+        return EMPTY_LIST
+    if isinstance(given, str):
+        return int(given) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", given) else given
+    if given is not None and (isinstance(given, bool) or not isinstance(given, Integral)):
+        raise InputError(f"{given!r} is not one label, nor []", "ignore_label")
+    return None if given is None else int(given)
 
 
 def _edges(name: str, given: Any) -> tuple[float, ...]:

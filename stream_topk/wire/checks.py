@@ -4,12 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import MAX_DIMENSIONS, Array, Batch, Labels, Shortlists, Signals
+from stream_topk.batch.answers import without_ignored
+from stream_topk.batch.batch import (
+    MAX_DIMENSIONS,
+    MAX_WHOLE_ID,
+    Array,
+    Batch,
+    Shortlists,
+    Signals,
+)
+from stream_topk.batch.columns import OFFSETS_OF, Axis, are_class_names, columns_of
 from stream_topk.batch.outcome import (
     ABOVE,
     BEFORE,
     FAR_DOWN,
-    OUTCOME_FIELDS,
     RIGHT,
     RIGHT_TIED,
     SIZE,
@@ -19,76 +27,85 @@ from stream_topk.batch.outcome import (
 )
 from stream_topk.batch.read.arguments import MAX_NAME_LENGTH
 from stream_topk.batch.read.times import EARLIEST, LATEST
+from stream_topk.batch.slicing import is_late
 from stream_topk.errors import InputError
 from stream_topk.settings.counting import MAX_K
 from stream_topk.settings.names import ALL
 
 LEAST_KEY_KIND = -4
-SIGNAL_COUNT = 3
-
-_INT32, _INT64, _FLOAT32 = ("i4",), ("i8",), ("f4",)
+SIGNAL_COUNT = 6
 
 
-def check_batch(batch: Batch) -> None:
-    size = batch.size
+def check_batch(batch: Batch, ignore_label: int | str | None = None) -> Batch:
+    """The batch without its ignored labels, if it is as well formed as one from `read_batch`."""
+    _check_shapes(batch)
     if batch.outcomes is not None:
-        _check_ranked(batch)
+        _check_ranked(batch, batch.outcomes)
     else:
-        _need(batch.shortlists is None, "shortlists", "come only with outcomes")
-        _check_unranked(batch)
-    _need(batch.ids is None or len(batch.ids) == size, "ids", "need one entry per case")
+        batch = _check_unranked(batch, ignore_label)
     if batch.time is not None:
         times = np.asarray(batch.time)
-        if times.ndim:
-            _array(times, "time", _INT64, size)
         _need(times.min() >= EARLIEST and times.max() < LATEST, "time", "is out of range")
+    if isinstance(ids := batch.ids, np.ndarray):
+        _need(ids.min() >= -MAX_WHOLE_ID and ids.max() <= MAX_WHOLE_ID, "ids", "have 19 digits")
+    if (labels := batch.labels) and labels.grades is not None:
+        graded = labels.offsets is not None and np.isfinite(labels.grades).all()
+        _need(graded, "grades", "must be numbers, beside label_offsets")
     if batch.by:
-        _check_strata(batch.by, size)
+        _check_strata(batch.by, batch.size)
+    _need(not batch.replace or is_late(batch), "replace", "is for labels alone")
+    return batch
+
+
+def _check_shapes(batch: Batch) -> None:
+    """Each column has the type that the table gives it, and a row for each place on its axis."""
+    present = list(columns_of(batch))
+    lengths = dict.fromkeys(Axis, batch.size)
+    for axis, name in OFFSETS_OF.items():
+        for offsets in (values for column, values in present if column.name == name):
+            checked_array(offsets, name, ("i8",), batch.size + 1)
+            _need(offsets[0] == 0 and (offsets[1:] >= offsets[:-1]).all(), name, "must rise from 0")
+            lengths[axis] = int(offsets[-1])
     if batch.signals is not None:
-        _check_signals(batch.signals, size)
+        lengths[Axis.SAMPLED] = _check_signals(batch.signals, batch.size)
+    for column, values in present:
+        if column.axis is Axis.INDEX or type(values) is int:
+            continue
+        rows = None if are_class_names(column, batch) else lengths[column.axis]
+        if isinstance(values, list):
+            _need(rows in (None, len(values)), column.name, f"need {rows} entries")
+        else:
+            row = (None,) if column.name == "scores" and batch.offsets is None else column.row
+            checked_array(values, column.name, column.dtypes, rows, *row)
 
 
-def _check_unranked(batch: Batch) -> None:
+def _check_unranked(batch: Batch, ignore_label: int | str | None) -> Batch:
     scores, candidates, labels = batch.scores, batch.candidates, batch.labels
+    _need(batch.shortlists is None and batch.mistakes is None, "shortlists", "need outcomes")
     if labels is None:
         raise InputError("are missing", "labels")
-    _check_labels(labels, batch.size)
     if candidates is not None:
-        entries = _count_ids(candidates, "candidates")
         _need(type(candidates) is type(labels.values), "labels", "differ in kind from candidates")
         if batch.offsets is None:
-            _array(scores, "scores", None, batch.size, entries)
-        else:
-            _check_offsets(batch.offsets, "offsets", batch.size, entries)
-            if scores is not None:
-                _array(scores, "scores", None, entries)
-        return
+            checked_array(scores, "scores", None, batch.size, len(candidates))
+        return batch
     _need(batch.offsets is None, "offsets", "come only with candidates")
     if scores is None:
-        _need(batch.ids is not None and "" not in batch.ids, "ids", "are needed for late labels")
+        named = isinstance(batch.ids, np.ndarray) or (batch.ids and "" not in batch.ids)
+        _need(named, "ids", "are needed for late labels")
         alone = batch.by is None and batch.time is None and batch.signals is None
         _need(alone, "labels", "come with ids and nothing else when they are late")
-    else:
-        _array(scores, "scores", None, batch.size, None)
-        _array(labels.values, "labels", _INT64, None)
-        _need(labels.known is None or labels.offsets is not None, "known", "is not for positions")
-        batch.check_positions()
+        return batch
+    checked_array(labels.values, "labels", ("i8",), None)
+    _need(labels.known is None or labels.offsets is not None, "known", "is not for positions")
+    batch = without_ignored(batch, ignore_label)
+    batch.check_positions()
+    return batch
 
 
-def _check_labels(labels: Labels, size: int) -> None:
-    entries = _count_ids(labels.values, "labels")
-    if labels.offsets is None:
-        _need(entries == size, "labels", "need one entry per case")
-    else:
-        _check_offsets(labels.offsets, "label_offsets", size, entries)
-    if labels.known is not None:
-        _array(labels.known, "known", ("b1",), size)
-
-
-def _check_ranked(batch: Batch) -> None:
-    others = (batch.scores, batch.labels, batch.candidates, batch.offsets)
-    _need(all(other is None for other in others), "outcomes", "come without scores or labels")
-    outcomes = _array(batch.outcomes, "outcomes", _INT32, batch.size, OUTCOME_FIELDS)
+def _check_ranked(batch: Batch, outcomes: Array) -> None:
+    _need(batch.scores is None and batch.offsets is None, "outcomes", "come without scores")
+    _need(batch.labels is None or batch.shortlists is not None, "labels", "need shortlists")
     fields = np.ascontiguousarray(outcomes.T)
     above, tied, right_tied, size = fields[ABOVE], fields[TIED], fields[RIGHT_TIED], fields[SIZE]
     least = fields.min(axis=1).tolist()
@@ -100,29 +117,29 @@ def _check_ranked(batch: Batch) -> None:
     possible &= within | ((size == UNKNOWN_SIZE) & (tied == 0) & (fields[RIGHT] <= 1))
     if not possible.all():
         raise InputError("no scores could give these counts", "outcomes", int(possible.argmin()))
-    if batch.ids is None:
-        _need(batch.shortlists is None, "shortlists", "come only with ids")
-    elif batch.shortlists is None:
-        raise InputError("are needed for ranked cases with ids", "shortlists")
+    if batch.shortlists is None:
+        _need(not batch.waits, "shortlists", "are needed for cases that wait for a label")
     else:
-        _check_shortlists(batch.shortlists, int(np.count_nonzero(above == UNLABELLED)))
+        _need(batch.ids is not None, "shortlists", "come only with ids")
+        _check_shortlists(batch.shortlists)
 
 
-def _check_shortlists(shortlists: Shortlists, waiting: int) -> None:
-    kept = _array(shortlists.keys, "shortlists", _INT64, waiting, None).shape[1]
-    _need(0 < kept <= MAX_K, "shortlists", f"hold 1 to {MAX_K:,} candidates")
-    _array(shortlists.scores, "shortlists", _FLOAT32, waiting, kept)
-    facts = _array(shortlists.facts, "shortlists", _INT32, waiting, 3)
-    candidates, cut_from_tie, kind = facts.T
+def _check_shortlists(shortlists: Shortlists) -> None:
+    kept = shortlists.keys.shape[1]
+    alike = shortlists.scores.shape[1] == kept
+    _need(alike and 0 < kept <= MAX_K, "shortlists", f"hold 1 to {MAX_K:,} scored candidates")
+    candidates, cut_from_tie, kind = shortlists.facts.T
     sound = (cut_from_tie >= 0) & (cut_from_tie <= candidates) & (candidates <= FAR_DOWN)
     _need((sound & (kind >= LEAST_KEY_KIND)).all(), "shortlists", "hold a number out of range")
 
 
-def _check_signals(signals: Signals, size: int) -> None:
-    cases = _array(signals.cases, "signals", _INT32, None)
-    _array(signals.values, "signals", _FLOAT32, len(cases), SIGNAL_COUNT)
+def _check_signals(signals: Signals, size: int) -> int:
+    cases = checked_array(signals.cases, "sampled", ("i4",), None)
     inside = not len(cases) or (cases[0] >= 0 and cases[-1] < size)
-    _need(inside and (cases[1:] > cases[:-1]).all(), "signals", "must name cases in rising order")
+    _need(inside and (cases[1:] > cases[:-1]).all(), "sampled", "must name cases in rising order")
+    width = checked_array(signals.values, "signal_values", ("f4",), len(cases), None).shape[1]
+    _need(width in (3, SIGNAL_COUNT), "signal_values", f"need {SIGNAL_COUNT} for each case")
+    return len(cases)
 
 
 def _check_strata(by: dict[str, Any], size: int) -> None:
@@ -132,20 +149,14 @@ def _check_strata(by: dict[str, Any], size: int) -> None:
         if isinstance(column, list):
             _need(len(column) == size, "by", "needs one value per case")
         elif isinstance(column, np.ndarray):
-            _need(_array(column, "by", None, size).dtype.kind in "iuf", "by", "is not numeric")
+            _need(
+                checked_array(column, "by", None, size).dtype.kind in "iuf", "by", "is not numeric"
+            )
 
 
-def _check_offsets(offsets: Array, name: str, size: int, entries: int) -> None:
-    _array(offsets, name, _INT64, size + 1)
-    rising = offsets[0] == 0 and offsets[-1] == entries and (offsets[1:] >= offsets[:-1]).all()
-    _need(rising, name, f"must rise from 0 to {entries}")
-
-
-def _count_ids(values: Any, name: str) -> int:
-    return len(values if isinstance(values, list) else _array(values, name, _INT32 + _INT64, None))
-
-
-def _array(values: Any, name: str, dtypes: tuple[str, ...] | None, *shape: int | None) -> Array:
+def checked_array(
+    values: Any, name: str, dtypes: tuple[str, ...] | None, *shape: int | None
+) -> Array:
     """The array, if it has one of these dtypes and this shape. None stands for any."""
     if (
         not isinstance(values, np.ndarray)

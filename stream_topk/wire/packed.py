@@ -15,14 +15,17 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from stream_topk.batch.batch import BFLOAT16, Array, Batch, Labels, Shortlists, Signals, Text
+from stream_topk.batch.batch import BFLOAT16, Array, Batch, Shortlists, Text
+from stream_topk.batch.columns import COLUMNS, CaseColumn, batch_of, columns_of
+from stream_topk.batch.outcome import ABOVE, OUTCOME_FIELDS, UNLABELLED
 from stream_topk.batch.slicing import encodable
 from stream_topk.errors import InputError
-from stream_topk.wire.checks import check_batch
+from stream_topk.wire.checks import check_batch, checked_array
 from stream_topk.wire.messages import MAX_BODY_BYTES, UNDECODABLE, Buffer, OversizedError
 
 # 0xC1 begins neither MessagePack nor UTF-8. The last byte is the format's version.
-PACKED_MAGIC = b"\xc1tk\x01"
+PACKED_MAGIC = b"\xc1tk\x02"
+_READABLE = (PACKED_MAGIC, b"\xc1tk\x01")
 
 _PREFIX = struct.Struct("<4sI")
 _ALIGNMENT = 8
@@ -41,25 +44,26 @@ class _ArrayPlace(Struct, forbid_unknown_fields=True):
     at: _Size
 
 
-class _Outline(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    ends: _ArrayPlace
-    """Where each of the sends in this message ends, in cases."""
-    scores: _ArrayPlace | None = None
-    labels: _ArrayPlace | list[str] | None = None
-    label_offsets: _ArrayPlace | None = None
-    known: _ArrayPlace | None = None
-    candidates: _ArrayPlace | list[str] | None = None
-    offsets: _ArrayPlace | None = None
-    outcomes: _ArrayPlace | None = None
-    by: dict[str, str | _Int64 | float | _ArrayPlace | list[str]] | None = None
-    names: dict[str, list[str]] | None = None
-    """For each `by` column that is int32 places in a list of strata, that list."""
-    time: _Int64 | _ArrayPlace | None = None
-    ids: list[str] | None = None
-    shortlists: tuple[_ArrayPlace, _ArrayPlace, _ArrayPlace] | None = None
-    signals: tuple[_ArrayPlace, _ArrayPlace] | None = None
+def _type_of(column: CaseColumn) -> Any:
+    kind: Any = _ArrayPlace | None
+    return kind | list[str] if column.may_be_text else kind | _Int64 if column.may_be_one else kind
 
 
+_Outline: Any = msgspec.defstruct(
+    "Outline",
+    [
+        ("ends", _ArrayPlace),  # where each of the sends in this message ends, in cases
+        *((column.name, _type_of(column), None) for column in COLUMNS),
+        ("by", dict[str, str | _Int64 | float | _ArrayPlace | list[str]] | None, None),
+        ("names", dict[str, list[str]] | None, None),  # the strata of each coded `by` column
+        ("replace", bool, False),
+        # Version 1 has these two in place of the columns that they hold.
+        ("shortlists", tuple[_ArrayPlace, _ArrayPlace, _ArrayPlace] | None, None),
+        ("signals", tuple[_ArrayPlace, _ArrayPlace] | None, None),
+    ],
+    forbid_unknown_fields=True,
+    omit_defaults=True,
+)
 _DECODER = msgspec.msgpack.Decoder(_Outline)
 
 
@@ -82,33 +86,25 @@ def pack(batch: Batch, ends: Array, join: Callable[[list[Any]], Buffer] = b"".jo
         length += value.nbytes + padding
         return stored
 
-    outline = _Outline(store(ends), store(batch.scores), ids=store(batch.ids))
-    outline.candidates, outline.offsets = store(batch.candidates), store(batch.offsets)
-    outline.outcomes, outline.time = store(batch.outcomes), store(batch.time)
-    if labels := batch.labels:
-        outline.labels, outline.known = store(labels.values), store(labels.known)
-        outline.label_offsets = store(labels.offsets)
+    places = {column.name: store(values) for column, values in columns_of(batch)}
+    outline = _Outline(store(ends), **places, replace=batch.replace)
     if batch.by:
         outline.by, outline.names = {}, {}
         for name, column in zip(map(encodable, batch.by), batch.by.values(), strict=True):
             if type(column) is list and len(column) >= _WORTH_CODING:
                 outline.names[name], column = _coded(column)
             outline.by[name] = store(column)
-    if kept := batch.shortlists:
-        outline.shortlists = store(kept.keys), store(kept.scores), store(kept.facts)
-    if batch.signals:
-        outline.signals = store(batch.signals.cases), store(batch.signals.values)
     text = msgspec.msgpack.encode(outline, enc_hook=str.__str__)  # for subclasses, such as NumPy's
     padding = bytes(-len(text) % _ALIGNMENT)
     return join([_PREFIX.pack(PACKED_MAGIC, len(text)), text, padding, *pieces])
 
 
-def unpack(body: Buffer) -> tuple[Batch, Array]:
+def unpack(body: Buffer, ignore_label: int | str | None = None) -> tuple[Batch, Array]:
     """A checked batch, and where each send in it ends. Arrays may share the body's memory."""
     if len(body) > MAX_BODY_BYTES:
         raise OversizedError(f"longer than {MAX_BODY_BYTES:,} bytes", "message")
-    if len(body) < _PREFIX.size or body[: len(PACKED_MAGIC)] != PACKED_MAGIC:
-        raise InputError("not version 1 of the packed format; upgrade the daemon", "message")
+    if len(body) < _PREFIX.size or bytes(body[: len(PACKED_MAGIC)]) not in _READABLE:
+        raise InputError("not version 1 or 2 of the packed format; upgrade the daemon", "message")
     end = _PREFIX.size + _PREFIX.unpack_from(body)[1]
     try:
         outline = _DECODER.decode(body[_PREFIX.size : end])
@@ -124,22 +120,35 @@ def unpack(body: Buffer) -> tuple[Batch, Array]:
         raise InputError("is not a run of int64", "ends")
     if ends[0] < 1 or (ends[1:] <= ends[:-1]).any():
         raise InputError("must rise from above 0", "ends")
-    batch = Batch(int(ends[-1]), load(outline.scores), ids=outline.ids, time=load(outline.time))
-    batch.candidates, batch.offsets = load(outline.candidates), load(outline.offsets)
-    batch.outcomes = load(outline.outcomes)
-    if outline.labels is not None:
-        batch.labels = Labels(*map(load, (outline.labels, outline.label_offsets, outline.known)))
+    given = ((column.name, getattr(outline, column.name)) for column in COLUMNS)
+    try:
+        batch = batch_of(int(ends[-1]), {name: load(at) for name, at in given if at is not None})
+    except TypeError:
+        raise InputError("a column lacks another that goes with it", "message") from None
+    batch.replace = outline.replace
     if outline.by:
         batch.by = {name: load(column) for name, column in outline.by.items()}
     if outline.shortlists:
-        batch.shortlists = Shortlists(*map(load, outline.shortlists))
-    if outline.signals:
-        batch.signals = Signals(*map(load, outline.signals))
-    check_batch(batch)
+        batch.shortlists = _for_every_case(batch, Shortlists(*map(load, outline.shortlists)))
+    batch = check_batch(batch, ignore_label)
     for name, strata in (outline.names or {}).items():
         by = batch.by or {}
         by[name] = _decoded(strata, by.get(name))
     return batch, ends
+
+
+def _for_every_case(batch: Batch, shortlists: Shortlists) -> Shortlists:
+    """Version 1 has a shortlist for the unlabelled cases only. The others get an empty one."""
+    outcomes = checked_array(batch.outcomes, "outcomes", ("i4",), batch.size, OUTCOME_FIELDS)
+    waiting = outcomes[:, ABOVE] == UNLABELLED
+    spread = []
+    for rows, empty in zip(msgspec.structs.astuple(shortlists), (0, -np.inf, 0), strict=True):
+        checked_array(rows, "shortlists", ("i8", "i4", "f4"), int(waiting.sum()), None)
+        if batch.size * rows.shape[1] > MAX_BODY_BYTES or (empty and rows.dtype.kind != "f"):
+            raise InputError("are too long, or of the wrong type", "shortlists")
+        spread.append(np.full((batch.size, rows.shape[1]), empty, rows.dtype))
+        spread[-1][waiting] = rows
+    return Shortlists(*spread)
 
 
 def _coded(column: list[str]) -> tuple[list[str], Array]:

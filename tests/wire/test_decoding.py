@@ -47,7 +47,7 @@ def test_mutated_messages_neither_crash_nor_count_in_part():
         replace(LISTS, offsets=np.array([0, 4, 3])),
         replace(LISTS, scores=np.zeros(2)),
         replace(LISTS, labels=Labels(["1", "3"])),
-        replace(RANKS, ids=["a", "b"]),
+        replace(outcomes(-3, 0, 0, 0, 0, 0), ids=["a", "b"]),
         replace(RANKS, signals=Signals(np.int32([2]), np.zeros((1, 3), np.float32))),
         replace(RANKS, signals=Signals(np.int32([1]), np.zeros((1, 2), np.float32))),
         outcomes(-4, 0, 0, 0, 0, 0),
@@ -69,7 +69,7 @@ def test_decoded_arrays_are_aligned_wherever_the_frame_lies():
 
 
 def test_the_decoder_knows_the_constants_of_the_kernels():
-    assert len(confidence.SIGNALS) == soundness.SIGNAL_COUNT
+    assert confidence.SIGNAL_COUNT == soundness.SIGNAL_COUNT
     assert shortlists.TEXT_NAMES == soundness.LEAST_KEY_KIND
 
 

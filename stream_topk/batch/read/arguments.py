@@ -9,14 +9,14 @@ from stream_topk.batch.batch import (
     MAX_DIMENSIONS,
     NO_LABEL,
     Batch,
-    Column,
     Labels,
     LateLabels,
+    StratumValues,
     as_list,
 )
 from stream_topk.batch.read.containers import flatten, is_column, is_many, is_nested, plain
 from stream_topk.batch.read.forms import Shape, read_candidates, read_ranks
-from stream_topk.batch.read.labels import any_missing, as_positions, check_comparable, read_answers
+from stream_topk.batch.read.labels import as_positions, comparable_with, read_answers
 from stream_topk.batch.read.times import read_time
 from stream_topk.batch.read.values import read_case_ids, read_strata
 from stream_topk.errors import InputError
@@ -64,12 +64,11 @@ def read_batch(
     if ids is not None:
         ids = plain(ids)
         ids = _per_case(ids if is_many(ids) else [ids], "ids", shape)
-        if batch.labels is not None and any_missing(batch.labels, batch.candidates is None):
-            batch.ids = read_case_ids(ids)[0]
+        batch.ids = read_case_ids(ids)[0]
     return batch
 
 
-def read_labels(ids: Any, labels: Any) -> LateLabels:
+def read_labels(ids: Any, labels: Any, replace: bool = False) -> LateLabels:
     """Check labels that travel apart from their cases."""
     ids, labels = plain(ids), plain(labels)
     if ids is None or labels is None:
@@ -80,9 +79,9 @@ def read_labels(ids: Any, labels: Any) -> LateLabels:
     text, present = read_case_ids(_per_case(ids, "ids", shape))
     if present is not None:
         raise InputError("a label needs the id of its case", "ids", int(present.argmin()))
-    if "" in text:
+    if not isinstance(text, np.ndarray) and "" in text:
         raise InputError("a label needs the id of its case", "ids", as_list(text).index(""))
-    return LateLabels(text, _read_answers(labels, shape))
+    return LateLabels(text, _read_answers(labels, shape), bool(replace))
 
 
 def _read_cases(scores: Any, labels: Any, candidates: Any, ranks: Any) -> tuple[Batch, Shape]:
@@ -105,8 +104,7 @@ def _read_cases(scores: Any, labels: Any, candidates: Any, ranks: Any) -> tuple[
             batch.scores = np.full((batch.size, 1), -np.inf, np.float32)
             batch.labels.values = np.minimum(batch.labels.values, 0)
     else:
-        check_comparable(batch, answers)
-        batch.labels = answers
+        batch.labels = comparable_with(batch, answers)
     return batch, shape
 
 
@@ -116,7 +114,7 @@ def _read_answers(labels: Any, shape: Shape) -> Labels:
     return read_answers(_per_case(labels, "labels", shape, lists=True))
 
 
-def _read_by(by: Any, shape: Shape) -> dict[str, Column]:
+def _read_by(by: Any, shape: Shape) -> dict[str, StratumValues]:
     if type(by) is not dict:
         if not isinstance(by, Mapping) and not hasattr(by, "columns"):
             raise InputError('map names to values, as in by={"region": regions}', "by")

@@ -50,9 +50,9 @@ def read_ranks(ranks: Any) -> tuple[Batch, Shape]:
 
 
 def read_candidates(scores: Any, candidates: Any) -> tuple[Batch, Shape]:
-    if candidates is None and _are_maps(scores):
+    if candidates is None and are_maps(scores):
         bare = isinstance(scores, Mapping)
-        candidates, scores = _split_maps([scores] if bare else scores)
+        candidates, scores = split_maps([scores] if bare else scores)
         batch, shape = _read_lists(scores, candidates)
         return batch, () if bare else shape
     for argument, value in (("scores", scores), ("candidates", candidates)):
@@ -74,7 +74,7 @@ def _are_names(candidates: Any) -> bool:
     return not all(map(is_null, candidates))
 
 
-def _are_maps(scores: Any) -> bool:
+def are_maps(scores: Any) -> bool:
     if isinstance(scores, list):
         return isinstance(next((row for row in scores if not is_null(row)), None), Mapping)
     if is_column(scores):
@@ -83,7 +83,7 @@ def _are_maps(scores: Any) -> bool:
     return isinstance(scores, Mapping)
 
 
-def _split_maps(maps: Any) -> tuple[Any, Any]:
+def split_maps(maps: Any) -> tuple[Any, Any]:
     if isinstance(maps, list):
         maps = [{} if is_null(row) else row for row in maps]
         for row, mapping in enumerate(maps):

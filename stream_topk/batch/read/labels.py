@@ -1,17 +1,23 @@
 """Labels: one right answer per case, several, or none yet."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import NO_LABEL, Array, Batch, Labels, as_list
-from stream_topk.batch.read.containers import flatten, is_nested, offsets_of
-from stream_topk.batch.read.values import read_ids
+from stream_topk.batch.answers import keeping
+from stream_topk.batch.batch import NO_LABEL, Array, Batch, Labels, case_of
+from stream_topk.batch.read.containers import flatten, is_nested
+from stream_topk.batch.read.forms import are_maps, split_maps
+from stream_topk.batch.read.values import as_floats, read_ids, read_numbers
 from stream_topk.errors import InputError
+from stream_topk.spelling import is_null
 
 
 def read_answers(labels: Any) -> Labels:
     """Labels from an array, column or list with one entry per case."""
+    if are_maps(labels):
+        return _read_graded(labels)
     if not is_nested(labels):
         values, known = read_ids(labels, "labels", None)
         return Labels(values, None, known)
@@ -25,7 +31,7 @@ def read_answers(labels: Any) -> Labels:
 
 def as_positions(labels: Labels, shape: tuple[int, ...]) -> Labels:
     """Labels as columns of a matrix."""
-    if not isinstance(labels.values, np.ndarray):
+    if not isinstance(_whole_keys(labels).values, np.ndarray):
         if (row := _first_labelled(labels)) is not None:
             raise InputError(
                 "a score matrix takes column positions; to use names, list them in candidates",
@@ -33,21 +39,27 @@ def as_positions(labels: Labels, shape: tuple[int, ...]) -> Labels:
                 row,
             )
         labels.values = np.zeros(len(labels.values), np.int64)
-    positions = labels.values = labels.values.astype(np.int64, copy=False)
+    positions = labels.values = np.asarray(labels.values, np.int64)
     if labels.offsets is None:
         if labels.known is not None:
             return Labels(np.where(labels.known, positions, NO_LABEL))
         return labels
-    if shape[-1] > 1 and (np.diff(labels.offsets) == shape[-1]).all():
-        _refuse_one_hot(positions)
+    # As answers, these would make every class right, or repeat one.
+    lengths = np.diff(labels.offsets)[slice(None) if labels.known is None else labels.known]
+    full = shape[-1] > 1 and len(lengths) and (lengths == shape[-1]).all()
+    if full and labels.grades is None and NO_LABEL not in positions:
+        raise _one_per_candidate()
     return _without(labels, positions == NO_LABEL)
 
 
-def check_comparable(batch: Batch, labels: Labels) -> None:
+def comparable_with(batch: Batch, labels: Labels) -> Labels:
     """Refuse labels that could never equal a candidate, which would read as a failing model."""
     candidates = batch.candidates
     assert candidates is not None
-    numeric = isinstance(labels.values, np.ndarray)
+    if isinstance(candidates, np.ndarray):
+        _whole_keys(labels)
+    if numeric := isinstance(labels.values, np.ndarray):
+        labels = _without_no_label(labels)
     if numeric != isinstance(candidates, np.ndarray):
         if len(candidates) and (row := _first_labelled(labels)) is not None:
             kinds = ("integers", "strings") if numeric else ("strings", "integers")
@@ -63,17 +75,12 @@ def check_comparable(batch: Batch, labels: Labels) -> None:
             labels.values = [""] * count if numeric else np.zeros(count, np.int64)
         else:
             batch.candidates = np.zeros(0, np.int64) if numeric else []
-    elif numeric and labels.offsets is not None and batch.size:
+    elif numeric and labels.offsets is not None and labels.grades is None and batch.size:
         lengths = np.diff(labels.offsets)
         widths = len(candidates) if batch.offsets is None else np.diff(batch.offsets)
-        if lengths.max() > 2 and (lengths == widths).all() and np.max(candidates) > 1:
-            _refuse_one_hot(np.asarray(labels.values))
-
-
-def any_missing(labels: Labels, positions: bool) -> bool:
-    if labels.known is not None:
-        return True
-    return positions and bool((np.asarray(labels.values) == NO_LABEL).any())
+        if lengths.max() > 2 and (lengths == widths).all() and _repeats_an_answer(labels):
+            raise _one_per_candidate()
+    return labels
 
 
 def _first_labelled(labels: Labels) -> int | None:
@@ -84,13 +91,51 @@ def _first_labelled(labels: Labels) -> int | None:
     return int(labelled.argmax()) if labelled.any() else None
 
 
-def _refuse_one_hot(values: Array) -> None:
-    if len(values) and values.min() >= 0 and values.max() <= 1:
-        raise InputError(
-            "these look one-hot; give the right answers themselves, such as labels.argmax(-1)",
-            "labels",
-            0,
-        )
+def _read_graded(labels: Any) -> Labels:
+    """Labels that map answers to grades."""
+    if isinstance(labels, list):
+        null = np.fromiter(map(is_null, labels), bool, len(labels))
+    else:
+        null = labels.is_null().to_numpy()
+    try:
+        answers, grades = split_maps(labels)
+    except InputError as error:
+        problem = "give a mapping of answer to grade for every case"
+        raise InputError(problem, "labels", error.row) from None
+    if not is_nested(answers):  # A struct's fields are the same answers for every case.
+        answers = [answers] * len(labels)
+    flat, offsets, _ = flatten(answers)
+    values, present = read_ids(flat, "labels", offsets)
+    numbers = as_floats(read_numbers(flatten(grades)[0], "labels", offsets, 0.0))
+    if (bad := ~np.isfinite(numbers)).any():
+        raise InputError("a grade must be a number", "labels", case_of(int(bad.argmax()), offsets))
+    graded = Labels(values, offsets, ~null if null.any() else None, numbers.astype(np.float64))
+    return graded if present is None else keeping(graded, present)
+
+
+def _whole_keys(labels: Labels) -> Labels:
+    """JSON can only write a mapping's keys as text, so graded "7" may be the integer 7."""
+    if labels.grades is not None and not isinstance(labels.values, np.ndarray):
+        with suppress(ValueError, OverflowError):
+            labels.values = np.array([int(value) for value in labels.values], np.int64)
+    return labels
+
+
+def _one_per_candidate() -> InputError:
+    return InputError(
+        "these look one-hot, or like a grade for each candidate; give the right answers themselves,"
+        " such as labels.argmax(-1), or a mapping of answer to grade per case",
+        "labels",
+        0,
+    )
+
+
+def _repeats_an_answer(labels: Labels) -> bool:
+    """Grades repeat within a case, and answers do not. Negative numbers are padding."""
+    values, lengths = np.asarray(labels.values), np.diff(np.asarray(labels.offsets))
+    cases = np.repeat(np.arange(len(lengths)), lengths)
+    ordered = values[np.lexsort((values, cases))]
+    return bool(((np.diff(ordered) == 0) & (np.diff(cases) == 0) & (ordered[1:] >= 0)).any())
 
 
 def _without(labels: Labels, padding: Array) -> Labels:
@@ -98,13 +143,19 @@ def _without(labels: Labels, padding: Array) -> Labels:
     assert labels.offsets is not None
     if not padding.any():
         return labels
-    offsets = offsets_of(~padding)[labels.offsets]
-    known = (np.diff(offsets) > 0) | (np.diff(labels.offsets) == 0)
+    kept = keeping(labels, ~padding)
+    known = (np.diff(np.asarray(kept.offsets)) > 0) | (np.diff(labels.offsets) == 0)
     if labels.known is not None:
         known &= labels.known
-    values = labels.values
-    if isinstance(values, np.ndarray):
-        values = values[~padding]
-    else:
-        values = [value for value, gap in zip(as_list(values), padding, strict=True) if not gap]
-    return Labels(values, offsets, None if known.all() else known)
+    kept.known = None if known.all() else known
+    return kept
+
+
+def _without_no_label(labels: Labels) -> Labels:
+    """Integer labels with NO_LABEL read as null."""
+    missing = np.asarray(labels.values) == NO_LABEL
+    if labels.offsets is not None:
+        return _without(labels, missing)
+    if missing.any():
+        labels.known = ~missing if labels.known is None else labels.known & ~missing
+    return labels

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from stream_topk.batch.batch import BFLOAT16, Array, Column, Ids, Text, as_list, case_of
+from stream_topk.batch.batch import BFLOAT16, Array, Ids, StratumValues, Text, as_list, case_of
 from stream_topk.batch.read.containers import chained, is_column, is_many, plain
 from stream_topk.errors import InputError
 from stream_topk.spelling import MISSING, is_null, stratum_text
@@ -108,7 +108,7 @@ def read_case_ids(values: Any) -> tuple[Text, Array | None]:
     return ids, present
 
 
-def read_strata(values: Any, argument: str) -> Column:
+def read_strata(values: Any, argument: str) -> StratumValues:
     """One stratum, or one per case. Numbers stay numbers, so that they can be binned."""
     if not is_many(values):
         return values if type(values) in (int, float) else stratum_text(values)

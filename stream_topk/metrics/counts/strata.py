@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import MAX_DIMENSIONS, Array, Column, as_list
+from stream_topk.batch.batch import MAX_DIMENSIONS, Array, StratumValues, as_list
 from stream_topk.batch.read.arguments import MAX_NAME_LENGTH
 from stream_topk.errors import InputError
 from stream_topk.kernels.hashing import EMPTY, KeyMap, distinct, hash_rows
@@ -39,14 +39,19 @@ class Strata:
         self._keys: list[Any] = [("", ())]
         self._order = np.zeros(1, np.int64)
 
-    def rows(self, by: dict[str, Column], size: int) -> Array:
+    def rows(self, by: dict[str, StratumValues], size: int) -> Array:
         """The rows of each case: int32 (dimensions, size)."""
         crosses = [names for names in self.settings.cross if not by.keys().isdisjoint(names)]
         if not by.keys() <= self.dimensions.keys():
             self.check_room(by)
         rows = np.empty((len(by) + len(crosses), size), np.int32)
-        for index, (name, column) in enumerate(by.items()):
-            rows[index] = self._dimension(name).rows(column)
+        known = len(self.names)
+        try:
+            for index, (name, column) in enumerate(by.items()):
+                rows[index] = self._dimension(name).rows(column)
+        except InputError:
+            self._forget_from(known)
+            raise
         for index, names in enumerate(crosses, len(by)):
             rows[index] = self._cross(names, dict(zip(by, rows, strict=False)))
         return rows
@@ -78,6 +83,14 @@ class Strata:
 
     def shortened(self) -> int:
         return sum(each.shortened for each in self.dimensions.values())
+
+    def _forget_from(self, row: int) -> None:
+        """Take back the strata that a refused batch has named."""
+        kept = self.names[1:row]
+        if len(self.names) > row or not all(each.named for each in self.dimensions.values()):
+            del self.names[1:]
+            self.dimensions.clear()
+            self.adopt(kept, capped=False)
 
     def _dimension(self, name: str) -> "_Dimension":
         if name not in self.dimensions:

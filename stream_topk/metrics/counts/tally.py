@@ -52,7 +52,7 @@ COUNTER_COLUMNS = {
 }
 CASES = slice(N, N_EXPIRED + 1)
 
-_EXPECTED, _OPTIMISTIC, _PESSIMISTIC, _FIRST = range(len(TIE_RULES))
+EXPECTED, OPTIMISTIC, PESSIMISTIC, FIRST = range(len(TIE_RULES))
 _BANKS = 4
 
 
@@ -95,15 +95,29 @@ def whole_if_near(counts: Array) -> Array:
     return np.where(abs(counts - whole) < 1e-10, whole, counts)
 
 
-def hits_at(outcomes: Array, k: Array, ties: str) -> Array:
-    """Each case's share of a hit at each k, which must rise."""
-    hits = np.zeros((len(outcomes), len(k)))
-    _hits_at(outcomes, k, TIE_RULES.index(ties), np.zeros((1, width_of(k[-1]))), hits)
+def summarised(tallies: Array, k: tuple[int, ...]) -> Array:
+    """All that a snapshot reads of each tally: its counters, then its Figures side by side."""
+    return np.hstack([tallies[:, :RANKS], *figures(tallies, k)])
+
+
+def nonzero_entries(tallies: Array, rows: Array) -> tuple[Array, Array]:
+    """Take what these rows hold out of them, as keys of (row, column) and values."""
+    room = len(rows) * tallies.shape[1]
+    keys, values = np.empty((room, 2), np.int32), np.empty((room, 1))
+    count = _take_nonzero(tallies, rows, keys, values)
+    return keys[:count], values[:count]
+
+
+def hits_at(outcomes: Array, k: Array, ties: str, worth: Array | None = None) -> Array:
+    """Each case's share of a hit at each k, which must rise. `worth` weighs a hit by its rank."""
+    hits, scratch = np.zeros((len(outcomes), len(k))), np.zeros((1, width_of(k[-1])))
+    worth = np.ones(k[-1]) if worth is None else worth
+    _hits_at(outcomes, k, TIE_RULES.index(ties), worth, scratch, hits)
     return hits
 
 
 @inlined
-def _next_chance(chance: float, wrong: int, right: int, passed: int) -> float:
+def next_chance(chance: float, wrong: int, right: int, passed: int) -> float:
     """From the chance that a shuffle puts `passed` wrong ones first, to that of one more."""
     return chance * (wrong - passed) / (wrong + right - passed - 1) if passed < wrong else 0.0
 
@@ -112,8 +126,8 @@ def _next_chance(chance: float, wrong: int, right: int, passed: int) -> float:
 def _add_tie(tallies: Array, row: int, outcomes: Array, case: int, ties: int) -> None:
     depth = (tallies.shape[1] - RANKS) // 2
     above, wrong = outcomes[case, ABOVE], outcomes[case, TIED]
-    if ties != _EXPECTED:
-        above += wrong if ties == _PESSIMISTIC else outcomes[case, BEFORE] if ties == _FIRST else 0
+    if ties != EXPECTED:
+        above += wrong if ties == PESSIMISTIC else outcomes[case, BEFORE] if ties == FIRST else 0
         tallies[row, RANKS + above if above < depth else N_BEYOND] += 1
         return
     right = outcomes[case, RIGHT_TIED]
@@ -121,7 +135,7 @@ def _add_tie(tallies: Array, row: int, outcomes: Array, case: int, ties: int) ->
     for passed in range(min(wrong + 1, depth - above)):
         tallies[row, RANKS + above + passed] += chance
         left -= chance
-        chance = _next_chance(chance, wrong, right, passed)
+        chance = next_chance(chance, wrong, right, passed)
     if above + wrong >= depth:
         tallies[row, N_BEYOND] += max(left, 0.0)
 
@@ -131,7 +145,7 @@ def _add_chance(tallies: Array, row: int, wrong: int, right: int) -> None:
     depth = (tallies.shape[1] - RANKS) // 2
     chance = right / (wrong + right)
     for passed in range(min(wrong + 1, depth)):
-        following = _next_chance(chance, wrong, right, passed) if passed + 1 < depth else 0.0
+        following = next_chance(chance, wrong, right, passed) if passed + 1 < depth else 0.0
         tallies[row, RANKS + depth + passed] += chance - following
         chance = following
 
@@ -226,20 +240,34 @@ def add_tallies(target: Array, rows: Array, tallies: Array) -> None:
 
 
 @bare_kernel
-def _hits_at(outcomes: Array, k: Array, ties: int, scratch: Array, hits: Array) -> None:
+def _take_nonzero(tallies: Array, rows: Array, keys: Array, values: Array) -> int:
+    count = 0
+    for row in rows:
+        for column in range(tallies.shape[1]):
+            at = np.uint64(count)
+            keys[at, 0], keys[at, 1], values[at, 0] = row, column, tallies[row, column]
+            count += tallies[row, column] != 0
+            tallies[row, column] = 0
+    return count
+
+
+@bare_kernel
+def _hits_at(
+    outcomes: Array, k: Array, ties: int, worth: Array, scratch: Array, hits: Array
+) -> None:
     for case in range(len(outcomes)):
         above = outcomes[case, ABOVE]
         if not 0 <= above < k[-1]:
             continue
         if outcomes[case, TIED] == 0:
             for index in range(len(k)):
-                hits[case, index] = above < k[index]
+                hits[case, index] = worth[above] * (above < k[index])
             continue
         _add_tie(scratch, len(scratch) - 1, outcomes, case, ties)
         share = 0.0
         for index in range(len(k)):
             while above < k[index]:
-                share += scratch[0, RANKS + above]
+                share += scratch[0, RANKS + above] * worth[above]
                 scratch[0, RANKS + above] = 0
                 above += 1
             hits[case, index] = min(share, 1.0)

@@ -14,6 +14,8 @@ from stream_topk.metrics.counts.tally import (
     N_INVALID,
     N_TIED,
     N_WITH_CHANCE,
+    RANKS,
+    Figures,
     N,
     figures,
     histogram,
@@ -27,13 +29,22 @@ LOW_SAMPLE = 30
 
 
 class Reference(NamedTuple):
-    """Arrays of (stratum rows, k). A rate is NaN where the baseline lacks it."""
+    """A baseline as arrays of (stratum rows, k). A rate is NaN where the baseline lacks it."""
 
     rate: Array
     n: Array
     """Infinite for a published rate."""
     lacks_k: Array
     stratum_note: str
+    row: int | None = None
+    """The stratum row that the baseline is, if it is one."""
+
+    def of_rows(self, rows: Array) -> "Reference":
+        """For these rows only. A stratum that is newer than the reference has no rate."""
+        newer = (rows >= len(self.rate))[:, None]
+        rate, n = (np.where(newer, np.nan, each.take(rows, 0, mode="clip")) for each in self[:2])
+        places = np.flatnonzero(rows == self.row).tolist()
+        return self._replace(rate=rate, n=n, row=places[0] if places else None)
 
 
 def name_frame(names: list[tuple[str, str]]) -> pl.DataFrame:
@@ -46,14 +57,18 @@ def snapshot(
     names: pl.DataFrame,
     windows: dict[str, Array],
     settings: Counting,
+    further: dict[str, Array],
     reference: Reference | None,
     anytime: bool,
 ) -> pl.DataFrame:
-    """`windows` holds tallies in the order of `names`, the lifetime first."""
+    """`windows` holds summarised tallies in the order of `names`, the lifetime first.
+
+    `further` are more columns, each with a row for every stratum of every window.
+    """
     tallies = np.concatenate(list(windows.values()))
     counters = {name: tallies[:, [column]] for name, column in COUNTER_COLUMNS.items()}
     n, cases = counters.pop("n"), tallies[:, CASES].sum(1, keepdims=True)
-    hits, reciprocal_ranks, chance_hits = figures(tallies, settings.k)
+    hits, reciprocal_ranks, chance_hits = np.hsplit(tallies[:, RANKS:], len(Figures._fields))
     hits = np.minimum(hits, n)
     accuracy = intervals.estimate(hits / n, n, settings.confidence)
     columns: dict[str, Any] = {
@@ -68,6 +83,7 @@ def snapshot(
         "coverage": n / cases,
         "accuracy_worst": hits / cases,
         "accuracy_best": (hits + cases - n) / cases,
+        **further,
     }
     if anytime:
         lifetime = np.where(np.arange(len(n))[:, None] < len(names), n, 0)
@@ -77,7 +93,9 @@ def snapshot(
         baseline = intervals.estimate(reference.rate, reference.n, settings.confidence)
         baseline = intervals.Estimate(*(np.tile(part, (len(windows), 1)) for part in baseline))
         columns["baseline"] = baseline.value
-        drops = intervals.drop_intervals(baseline, accuracy)
+        shared = _shared_with(reference, n, len(names))
+        overlap = intervals.correlation(baseline.value, reference.n[:1], accuracy.value, n, shared)
+        drops = intervals.drop_intervals(baseline, accuracy, overlap)
         for name, drop in zip(("drop", "relative_drop"), drops, strict=True):
             columns.update(zip((name, f"{name}_low", f"{name}_high"), drop, strict=True))
     frame = _long(names, np.tile(np.arange(len(names)), len(windows)), columns)
@@ -162,6 +180,31 @@ def history(
     columns = {"time": starts[:, None], "k": np.array(k), "n": counters.pop("n"), "hits": hits}
     frame = _long(names, rows, columns | {"reciprocal_ranks": reciprocal_ranks} | counters)
     return frame.insert_column(0, frame.drop_in_place("time").cast(pl.Datetime("us", "UTC")))
+
+
+def _shared_with(reference: Reference, n: Array, strata: int) -> Array:
+    """The cases that each row is known to share with a reference stratum.
+
+    In each window they are that stratum's cases, which the overall row holds too.
+    """
+    shared = np.zeros_like(n)
+    if reference.row is not None:
+        shared[::strata] = shared[reference.row :: strata] = n[reference.row :: strata]
+    return shared
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def macro(windows: dict[str, Array], settings: Counting) -> pl.DataFrame:
+    """The mean accuracy over strata. `windows` holds their summarised tallies."""
+    rows = []
+    for window, summaries in windows.items():
+        seen = summaries[summaries[:, N] > 0]
+        hits = seen[:, RANKS : RANKS + len(settings.k)]
+        mean = intervals.mean_of_rates(hits, seen[:, [N]], settings.confidence)
+        columns: dict[str, Any] = {"window": window, "k": settings.k, "accuracy": mean.value}
+        columns |= {"low": mean.low, "high": mean.high, "strata": np.int64(len(seen))}
+        rows.append(pl.DataFrame(columns, nan_to_null=True))
+    return pl.concat(rows)
 
 
 def _long(names: pl.DataFrame, rows: Array, columns: dict[str, Any]) -> pl.DataFrame:

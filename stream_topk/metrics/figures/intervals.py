@@ -34,19 +34,57 @@ def estimate(rate: Any, n: Any, confidence: float) -> Estimate:
     return Estimate(rate, np.clip(low, 0, rate), np.clip(high, rate, 1))
 
 
-def drop_intervals(baseline: Estimate, current: Estimate) -> tuple[Estimate, Estimate]:
-    """The drop (Newcombe, 1998) and the relative drop (MOVER: Donner and Zou, 2012)."""
+def drop_intervals(
+    baseline: Estimate, current: Estimate, overlap: Any = 0.0
+) -> tuple[Estimate, Estimate]:
+    """The drop (Newcombe, 1998) and the relative drop (MOVER: Donner and Zou, 2012).
+
+    `overlap` is the correlation of the two rates, from `correlation` where they share cases.
+    """
     (p0, l0, u0), (p1, l1, u1) = baseline, current
-    drop = p0 - p1
-    absolute = Estimate(drop, drop - np.hypot(p0 - l0, u1 - p1), drop + np.hypot(u0 - p0, p1 - l1))
+    drop, same = p0 - p1, overlap >= 1
+    below, above = (
+        np.where(same, 0, np.sqrt(np.maximum(a * a + b * b - 2 * overlap * a * b, 0)))
+        for a, b in ((p0 - l0, u1 - p1), (u0 - p0, p1 - l1))
+    )
     with np.errstate(invalid="ignore", divide="ignore"):
-        m = np.where(p0 > 0, p0 * p1, np.nan)
+        product = np.where(p0 > 0, p0 * p1, np.nan)
+        m_low = product - overlap * (p1 - l1) * (u0 - p0)
+        m_high = product - overlap * (u1 - p1) * (p0 - l0)
         low_term, high_term = l1 * (2 * p1 - l1), l0 * (2 * p0 - l0)
-        low_root = np.sqrt(np.maximum(m * m - low_term * u0 * (2 * p0 - u0), 0))
-        high_root = np.sqrt(np.maximum(m * m - high_term * u1 * (2 * p1 - u1), 0))
-        least = np.where(m == 0, 0, low_term / (m + low_root))
-        most = (m + high_root) / high_term
-        return absolute, Estimate(np.where(p0 > 0, drop / p0, np.nan), 1 - most, 1 - least)
+        low_root = np.sqrt(np.maximum(m_low**2 - low_term * u0 * (2 * p0 - u0), 0))
+        high_root = np.sqrt(np.maximum(m_high**2 - high_term * u1 * (2 * p1 - u1), 0))
+        least = np.where(product == 0, 0, low_term / (m_low + low_root))
+        most = (m_high + high_root) / high_term
+        relative = np.where(p0 > 0, drop / p0, np.nan)
+    limits = (np.where(same, relative, 1 - ratio) for ratio in (most, least))
+    return Estimate(drop, drop - below, drop + above), Estimate(relative, *limits)
+
+
+def correlation(p0: Array, n0: Array, p1: Array, n1: Array, shared: Array) -> Array:
+    """Of two rates, when `shared` of the first one's cases are among the second one's too."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        spread = np.sqrt(np.nan_to_num(p0 * (1 - p0) / (p1 * (1 - p1)), nan=0, posinf=0))
+        partly = np.clip(np.nan_to_num(shared / np.sqrt(n0 * n1) * spread), 0, 0.999)
+    return np.where((shared == n0) & (shared == n1), 1.0, partly)
+
+
+def mean_of_rates(hits: Array, n: Array, confidence: float) -> Estimate:
+    """The unweighted mean over rows, with Wilson's interval at the n that has the same variance."""
+    count = len(n)
+    if count <= 1:
+        return (
+            estimate(hits[0] / n[0], n[0], confidence)
+            if count
+            else estimate(np.full(hits.shape[1], np.nan), 0, confidence)
+        )
+    mean = (hits / n).mean(0)
+    # Two hits and two misses spread over the rows keep a few perfect ones from looking certain
+    # (Price and Bonett, 2004). A single case shows no variance, so it takes that of the mean.
+    rates = (hits + 2 / count) / (n + 4 / count)
+    centre = rates.mean(0)
+    each = np.where(n > 1, rates * (1 - rates) / np.maximum(n - 1, 1), centre * (1 - centre))
+    return estimate(mean, centre * (1 - centre) * count**2 / each.sum(0), confidence)
 
 
 def anytime(hits: Any, n: Any, confidence: float) -> tuple[Array, Array]:

@@ -9,11 +9,12 @@ from stream_topk.errors import InputError
 from stream_topk.metrics.saved.parts import match_name
 from stream_topk.settings.counting import Counting
 
-_MEANING = ("ties", "dedupe", "match")
+_MEANING = ("ties", "dedupe", "match", "min_grade", "ignore_label")
 
 
-def check_mergeable(ours: Counting, theirs: Counting) -> None:
-    for name in ("k", *_MEANING, "confidence", "bins", "cross", "windows", "depth"):
+def check_mergeable(ours: Counting, theirs: Counting, further: Iterable[str] = ()) -> None:
+    """Refuse counts that cannot be added, or that differ in one of the `further` settings."""
+    for name in ("k", *_MEANING, "confidence", "bins", "cross", "windows", "depth", *further):
         if not _same(name, ours, theirs):
             raise InputError(
                 f"{_shown(name, ours)} and {_shown(name, theirs)} differ; only counts made with"
