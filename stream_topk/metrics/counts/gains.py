@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import Array, Batch
+from stream_topk.batch.batch import Array, Batch, for_kernel
 from stream_topk.batch.outcome import ABOVE, INVALID
 from stream_topk.kernels.jit import inlined, kernel
 from stream_topk.metrics.counts.counted import Counted
@@ -18,7 +18,6 @@ from stream_topk.metrics.counts.tally import FIRST, OPTIMISTIC, PESSIMISTIC, hit
 from stream_topk.metrics.ranking.keys import comparable
 from stream_topk.metrics.ranking.outcomes import as_lists
 from stream_topk.settings.counting import ALSO_NAMES, TIE_RULES, Counting
-from stream_topk.batch.batch import for_kernel
 
 
 class Gains(Summed):

@@ -5,9 +5,8 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from stream_topk.batch.batch import Array
+from stream_topk.batch.batch import Array, for_kernel
 from stream_topk.kernels.jit import bare_kernel, inlined
-from stream_topk.batch.batch import for_kernel
 
 REST = -1
 """Every word of the key that collects what a bounded table has given up."""

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from stream_topk.batch.batch import Array
+from stream_topk.batch.batch import Array, for_kernel
 from stream_topk.batch.read.times import MICROSECONDS
 from stream_topk.kernels.jit import bare_kernel
 from stream_topk.metrics.counts.sums import Sums
 from stream_topk.settings.durations import seconds
-from stream_topk.batch.batch import for_kernel
 
 BUCKETS = 30
 KEPT_BUCKETS = 40

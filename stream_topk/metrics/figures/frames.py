@@ -1,7 +1,8 @@
 """Tallies as the Polars frames that users read. NaN, which stands for "no cases", becomes null."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -28,7 +29,7 @@ from stream_topk.settings.names import ALL
 LOW_SAMPLE = 30
 
 
-class Reference(NamedTuple):
+class Reference(msgspec.Struct):
     """A baseline as arrays of (stratum rows, k). A rate is NaN where the baseline lacks it."""
 
     rate: Array
@@ -39,12 +40,17 @@ class Reference(NamedTuple):
     row: int | None = None
     """The stratum row that the baseline is, if it is one."""
 
+    def __getitem__(self, fields: slice) -> tuple[Array, ...]:
+        return (self.rate, self.n)[fields]
+
     def of_rows(self, rows: Array) -> "Reference":
         """For these rows only. A stratum that is newer than the reference has no rate."""
         newer = (rows >= len(self.rate))[:, None]
-        rate, n = (np.where(newer, np.nan, each.take(rows, 0, mode="clip")) for each in self[:2])
+        rate, n = (
+            np.where(newer, np.nan, each.take(rows, 0, mode="clip")) for each in (self.rate, self.n)
+        )
         places = np.flatnonzero(rows == self.row).tolist()
-        return self._replace(rate=rate, n=n, row=places[0] if places else None)
+        return msgspec.structs.replace(self, rate=rate, n=n, row=places[0] if places else None)
 
 
 def name_frame(names: list[tuple[str, str]]) -> pl.DataFrame:
