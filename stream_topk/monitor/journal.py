@@ -61,6 +61,8 @@ class Journal:
         self.events: dict[int, Alert] = {}
         self.open: dict[Key, Incident] = {}
         self.outbox: dict[int, Notification] = {}
+        self.fresh: list[Notification] = []
+        """Notifications that the monitor has yet to post."""
         self.revision = 0
         """Rises with every change to the events."""
         self.restored = 0
@@ -85,6 +87,10 @@ class Journal:
             notice.incidents += 1
             notice.alerts = [*notice.alerts, alert][:MAX_LISTED]
             self._unsaved[f"outbox/{group.notice}"] = notice
+        for fresh in self.fresh:
+            if fresh.group == group.id:
+                fresh.incidents += 1
+                fresh.alerts = [*fresh.alerts, alert][:MAX_LISTED]
         incident = self.open[key] = Incident(key, self._record(alert), alert)
         self._unsaved[f"incident/{incident.event}"] = incident
 
@@ -193,6 +199,7 @@ class Journal:
             incidents=int(alert.state != FIRING),
             alerts=alerts,
         )
+        self.fresh.append(msgspec.structs.replace(self.outbox[number]))
         self._trim_outbox()
 
     def _trim_outbox(self) -> None:

@@ -18,7 +18,8 @@ from stream_topk.errors import InputError
 from stream_topk.metrics.estimate.signals import Sampler, signals
 from stream_topk.metrics.evaluator import Evaluator, reference_of, resolve_baseline, state_of
 from stream_topk.monitor import buckets, status
-from stream_topk.monitor.alerts.alert import Alert
+from stream_topk.monitor.alerts.alert import Alert, Notification
+from stream_topk.monitor.alerts.outbox import Outbox
 from stream_topk.monitor.buckets import SECOND, Bucket
 from stream_topk.monitor.budget import Budget
 from stream_topk.monitor.journal import Journal
@@ -60,7 +61,8 @@ class Monitor:
         self._replay = replay
         self._parts = Parts()
         self.journal = Journal(self._parts)
-        self.journal.enrol(settings.alerts.webhooks + settings.alerts.notify)
+        self.journal.enrol(tuple(map(str, settings.alerts.webhooks + settings.alerts.notify)))
+        self.outbox = Outbox(settings.alerts)
         self._budget = Budget(settings.alerts)
         self._watches: dict[str, Watch] = {}
         self._samplers: dict[str, Sampler] = {}
@@ -97,6 +99,15 @@ class Monitor:
 
     def firing(self) -> list[Alert]:
         return [incident.alert for incident in self.journal.open.values()]
+
+    def notifications(self) -> list[Notification]:
+        """Recent notifications, oldest first, as a webhook gets them."""
+        self._post(clock.time())
+        return self.outbox.recent()
+
+    def _post(self, now: float) -> None:
+        while self.journal.fresh:
+            self.outbox.post(self.journal.fresh.pop(0), now)
 
     def streams(self) -> list[str]:
         """Every stream's name, also of those whose batches were all refused."""
@@ -149,7 +160,12 @@ class Monitor:
     @property
     def dirty(self) -> bool:
         """Whether `changes` has anything to give."""
-        return self.journal.dirty or any(w.dirty or w.judge.dirty for w in self._watches.values())
+        watches = self._watches.values()
+        return (
+            self.outbox.dirty
+            or self.journal.dirty
+            or any(w.dirty or w.judge.dirty for w in watches)
+        )
 
     @property
     def event_count(self) -> int:
@@ -265,6 +281,8 @@ class Monitor:
             state_of(evaluator).expire(now)
         for watch in self._watches.values():
             watch.tick(now, settle)
+        self._post(now)
+        self.outbox.tick(now, self.firing)
         return self.dirty
 
     def changes(self) -> dict[str, bytes | None]:
@@ -283,12 +301,14 @@ class Monitor:
                 self._saved_buckets[stream] = set(alive)
             watch.dirty, watch.judge.dirty, watch.touched = False, False, set()
         self.journal.save()
-        return self._parts.take()
+        self._post(clock.time())
+        return self._parts.take() | self.outbox.changes()
 
     def restore(self, parts: Mapping[str, bytes]) -> None:
         """Take up the state that `changes` gave, before anything is counted."""
         self.journal.restore(parts)
-        self.journal.enrol(self.config.alerts.webhooks + self.config.alerts.notify)
+        self.outbox.restore(parts)
+        self.journal.enrol(tuple(map(str, self.config.alerts.webhooks + self.config.alerts.notify)))
         for number, name in enumerate(records(parts, "stream/")):
             state = self._parts.read(parts, name, StreamState)
             detectors = self._parts.read(parts, f"detectors/{number}", Detectors)
