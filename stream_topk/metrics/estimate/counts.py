@@ -1,0 +1,139 @@
+"""The counts that an estimate is read from: three sums in each of a few hundred cells. They add.
+
+    a cell for each k and bin of log-odds:     hits,           labelled cases, unlabelled cases
+    a cell for each bucket of the best answer: squared weights, labelled cases, unlabelled cases
+    a cell for NaN and empty cases:            squared weights, labelled cases, unlabelled cases
+
+Only sampled cases are here. A labelled one counts once, since it is evidence. An unlabelled one
+counts with its weight, since it stands for others. The bins are fixed, so any two sets merge.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_topk.batch.batch import Array, Signals
+from stream_topk.batch.outcome import ABOVE, EXPIRED, INVALID, UNLABELLED
+from stream_topk.metrics.counts.counted import Counted
+from stream_topk.metrics.counts.tally import hits_at
+from stream_topk.metrics.estimate.odds import SIGNAL_DEPTHS
+from stream_topk.metrics.estimate.signals import ANSWER, ANSWER_BUCKETS, WEIGHT
+from stream_topk.settings.counting import Counting
+
+HITS, LABELLED_CASES, UNLABELLED_CASES = range(CELL_SUMS := 3)
+ODDS_BINS = 64
+_BINS_PER_UNIT, _EVEN_BIN, _EVEN_SPAN = 13.0, 27.0, 3.0
+BIN_ODDS = _EVEN_SPAN * np.sinh((np.arange(ODDS_BINS) + 0.5 - _EVEN_BIN) / _BINS_PER_UNIT)
+"""The log-odds in the middle of each bin: from -11 to 25, and finest around even odds."""
+FIRST_BIN_CELL = ANSWER_BUCKETS + 1
+_HOPELESS_CELL = ANSWER_BUCKETS
+_HEAVIEST = 1e6
+
+
+class SignalCounts(NamedTuple):
+    """The parts of counts that are (rows, cells, sums)."""
+
+    hits: Array
+    """(rows, k, bins), as are the next two."""
+    labelled: Array
+    unlabelled: Array
+    labelled_answers: Array
+    """(rows, buckets), as is the next."""
+    unlabelled_answers: Array
+    sure_misses: Array
+    """(rows,), as is the next: unlabelled cases with a NaN score or no candidate."""
+    squared_weights: Array
+    """Of the unlabelled cases."""
+
+    @classmethod
+    def of(cls, counts: Array) -> "SignalCounts":
+        # What late labels take away again can leave a rounding error.
+        counts = np.where(counts > 1e-6, counts, 0.0)
+        bins = counts[:, FIRST_BIN_CELL:].reshape(len(counts), -1, ODDS_BINS, CELL_SUMS)
+        squares, labelled, unlabelled = np.moveaxis(counts[:, :FIRST_BIN_CELL], 2, 0)
+        hits, by_bin, waiting = np.moveaxis(bins, 3, 0)
+        answers = labelled[:, :-1], unlabelled[:, :-1]
+        return cls(hits, by_bin, waiting, *answers, unlabelled[:, -1], squares.sum(1))
+
+
+class CaseCells(NamedTuple):
+    """What sampled cases add, before their sign."""
+
+    cases: Array
+    cells: Array
+    """(cases, 1 + k): the answer's cell, then that of each k."""
+    sums: Array
+    """(cases, 1 + k, sums)."""
+
+
+def cell_count(k: tuple[int, ...]) -> int:
+    return FIRST_BIN_CELL + len(k) * ODDS_BINS
+
+
+def counts_width(k: tuple[int, ...]) -> int:
+    """The length of one set of counts as a flat vector."""
+    return cell_count(k) * CELL_SUMS
+
+
+def labelled_cases(counts: Array) -> Array:
+    """How many labelled cases with usable scores each set of counts has, for its scarcest k."""
+    bins = counts[..., FIRST_BIN_CELL:, LABELLED_CASES]
+    return bins.reshape(*bins.shape[:-1], -1, ODDS_BINS).sum(-1).min(-1)  # type: ignore[no-any-return]
+
+
+def unlabelled_cases(counts: Array) -> Array:
+    """How many unlabelled cases each set of counts stands for."""
+    return counts[..., :FIRST_BIN_CELL, UNLABELLED_CASES].sum(-1)  # type: ignore[no-any-return]
+
+
+def without_labels(counts: Array, labelled: Array) -> Array:
+    """The counts as they stood before any label came. Each row has `labelled` cases in all."""
+    counts = np.maximum(counts, 0)
+    sampled = counts[:, :, LABELLED_CASES]
+    weight = np.maximum(labelled / np.maximum(sampled[:, :FIRST_BIN_CELL].sum(1), 1), 1)[:, None]
+    blind = np.zeros_like(counts)
+    blind[:, :, UNLABELLED_CASES] = counts[:, :, UNLABELLED_CASES] + sampled * weight
+    blind[:, :FIRST_BIN_CELL, 0] = (counts[:, :, 0] + sampled * weight**2)[:, :FIRST_BIN_CELL]
+    return blind
+
+
+def cells_of(cases: Counted, signals: Signals, settings: Counting) -> CaseCells:
+    """Signals come from the network, so any float must be safe."""
+    weight = signals.values[:, WEIGHT]
+    usable = np.flatnonzero((weight > 0) & (weight <= _HEAVIEST))
+    chosen, values, k = signals.cases[usable], signals.values[usable], np.array(settings.k)
+    outcomes, weight = cases.outcomes[chosen], values[:, WEIGHT].astype(np.float64)
+    nearest = abs(np.log(k[:, None] / np.array(SIGNAL_DEPTHS))).argmin(1)
+    odds, state = values[:, nearest], outcomes[:, ABOVE]
+    hopeless = np.isnan(odds).any(1)
+    bins = np.arcsinh(odds / _EVEN_SPAN) * _BINS_PER_UNIT + _EVEN_BIN
+    cells = np.empty((len(chosen), 1 + len(k)), np.int32)
+    answers = _within(values[:, ANSWER], ANSWER_BUCKETS)
+    cells[:, 0] = np.where(hopeless, _HOPELESS_CELL, answers)
+    cells[:, 1:] = _within(bins, ODDS_BINS) + FIRST_BIN_CELL + ODDS_BINS * np.arange(len(k))
+    unlabelled = weight * ((state <= UNLABELLED) & (state >= EXPIRED)) - weight * cases.late
+    sums = np.empty((*cells.shape, CELL_SUMS))
+    sums[:, 0, 0], sums[:, 1:, HITS] = unlabelled * weight, hits_at(outcomes, k, settings.ties)
+    sums[:, :, LABELLED_CASES] = (state >= INVALID)[:, None]
+    sums[:, :, UNLABELLED_CASES] = unlabelled[:, None]
+    sums[hopeless, 1:] = 0
+    return CaseCells(chosen, cells, sums)
+
+
+def add_signals(
+    table: Array, targets: Array, cases: Counted, signals: Signals, settings: Counting
+) -> None:
+    """Add each sampled case to the flat counts in `table` that `targets` (any, sampled) names.
+
+    A target below zero is passed over.
+    """
+    chosen, cells, sums = cells_of(cases, signals, settings)
+    for rows in targets[:, signals.cases.searchsorted(chosen)]:
+        taken = rows >= 0
+        columns = cells[taken, :, None] * CELL_SUMS + np.arange(CELL_SUMS)
+        np.add.at(table, (rows[taken, None, None], columns), cases.sign * sums[taken])
+
+
+def _within(values: Array, count: int) -> Array:
+    """Whole numbers from 0 to below `count`, where NaN is 0."""
+    return np.fmin(np.fmax(values, 0), count - 1).astype(np.int32)  # type: ignore[no-any-return]
