@@ -31,16 +31,52 @@ def keygen(folder: Path = Path("stream-topk-keys"), /, *, client: tuple[str, ...
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / CLIENTS).mkdir(exist_ok=True)
     public, secret = zmq.curve_keypair()
-    _create(folder / SERVER_KEY, _certificate(public=public, secret=secret), "the daemon's key")
+    text = _certificate(public=public, secret=secret)
+    server_is_new = _create(folder / SERVER_KEY, text, "the daemon's key")
     _create(folder / TOKEN, secrets.token_urlsafe(32) + "\n", "the HTTP token")
     server = zmq.auth.load_certificate(folder / SERVER_KEY)[0]
-    for name in names:
-        public, secret = zmq.curve_keypair()
-        text = _certificate(public=public, secret=secret, server=server)
-        if _create(folder / f"{name}.key_secret", text, "for Producer(key=...)"):
-            listed = folder / CLIENTS / f"{name}.key"
-            listed.write_text(_certificate(public=public))
-            print(f"made  {listed}: delete it and restart the daemon to revoke")
+    listed = [path.stem for path in (folder / CLIENTS).glob("*.key")]
+    for name in dict.fromkeys([*names, *sorted(listed)]):
+        own, admitted = folder / f"{name}.key_secret", folder / CLIENTS / f"{name}.key"
+        if own.exists():
+            _keep(own, admitted, server)
+        elif not admitted.exists() or (server_is_new and name in names):
+            _make(own, admitted, server)
+        elif server_is_new:
+            print(
+                f"stale {admitted}: its producer is locked out, as it knows only the old daemon's"
+            )
+            print(f"      key. Delete this file, and run keygen --client {name}")
+        else:
+            print(f"kept  {admitted}: its secret was moved away; delete this to get a new one")
+
+
+def _make(own: Path, admitted: Path, server: bytes) -> None:
+    import zmq
+
+    public, secret = zmq.curve_keypair()
+    _create(own, _certificate(public=public, secret=secret, server=server), "for Producer(key=...)")
+    admitted.write_text(_certificate(public=public))
+    print(f"made  {admitted}: to revoke, delete it and send the daemon SIGHUP")
+
+
+def _keep(own: Path, admitted: Path, server: bytes) -> None:
+    from stream_topk.client.keys import load_key
+
+    key = load_key(own)
+    assert key is not None
+    if key.server == server:
+        print(f"kept  {own}: for Producer(key=...)")
+    else:
+        draft = own.with_name(f".{own.name}.draft")
+        draft.unlink(missing_ok=True)
+        _write_secret(draft, _certificate(**key._replace(server=server)._asdict()))
+        draft.replace(own)
+        print(
+            f"fixed {own}: it names the new daemon's key. Its copies no longer work; copy it again"
+        )
+    if not admitted.exists():
+        print(f"      It is revoked, since {admitted} is gone. Delete it too to get a new one")
 
 
 def _certificate(**keys: bytes) -> str:
@@ -50,13 +86,16 @@ def _certificate(**keys: bytes) -> str:
 
 
 def _create(path: Path, text: str, purpose: str) -> bool:
-    """Write a secret that no other user can read, even for a moment."""
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        _write_secret(path, text)
     except FileExistsError:
         print(f"kept  {path}: {purpose}")
         return False
-    with os.fdopen(descriptor, "w") as file:
-        file.write(text)
     print(f"made  {path}: {purpose}")
     return True
+
+
+def _write_secret(path: Path, text: str) -> None:
+    """Make a file that no other user can read, even for a moment."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(text)

@@ -2,6 +2,9 @@
 
 import logging
 import signal
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,12 +30,15 @@ def serve(
     http: str | None = None,
     data: Path | None = None,
     baseline: str | None = None,
+    compare: str | None = None,
     shard: Several = (),
     keys: Path | None = None,
     insecure: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
     counting: CountingFlags = USUAL_COUNTING,
 ) -> None:
     """Run the daemon until SIGTERM or Ctrl-C. Flags take precedence over the config file.
+
+    SIGHUP reloads the keys, receivers, baselines and alert settings.
 
     Parameters
     ----------
@@ -52,6 +58,8 @@ def serve(
         The folder for state, snapshot and history; stream-topk-data unless set.
     baseline
         A reference stratum (heavy_atoms=<=19), published figures (1=0.7,5=0.9) or a saved run.
+    compare
+        Two streams to compare live, as PRESENT,NEW.
     shard
         The HTTP address of a daemon to add up, in place of taking batches; repeatable.
     keys
@@ -64,30 +72,56 @@ def serve(
     from stream_topk.settings.daemon import load_config
 
     flags = {"listen": listen, "pull": pull, "subscribe": subscribe, "publish": publish}
-    others = {"http": http, "data": data, "baseline": baseline, "shards": shard, "keys": keys}
+    others = {
+        "http": http,
+        "data": data,
+        "baseline": baseline,
+        "shards": shard,
+        "keys": keys,
+        "compare": compare,
+    }
     given = {name: value for name, value in (flags | others).items() if value}
-    settings = load_config(config, insecure=insecure or None, **given, **counting.given())
+    read = partial(load_config, config, insecure=insecure or None, **given, **counting.given())
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("stream_topk").setLevel(logging.INFO)
-    asyncio.run(_until_signalled(settings))
+    asyncio.run(_until_signalled(read))
 
 
-async def _until_signalled(config: "Config") -> None:
+async def _until_signalled(read: Callable[[], "Config"]) -> None:
     import asyncio
+
+    config, hung_up = read(), asyncio.Event()
+    reloading: list[asyncio.Task[None]] = []
 
     async def run() -> None:
         from stream_topk.daemon.serve import serve
 
-        await serve(config, started=_announce)
+        await serve(config, started=started)
+
+    def started(engine: "Engine") -> None:
+        _announce(engine)
+        reloading.append(asyncio.create_task(reload_when_asked(engine)))
+
+    async def reload_when_asked(engine: "Engine") -> None:
+        from stream_topk.daemon.operations import reload
+
+        while await hung_up.wait():
+            hung_up.clear()
+            try:
+                await reload(engine, read)
+            except Exception:
+                logging.getLogger("stream_topk.daemon").exception("the reload failed")
 
     def stop() -> None:
         # A second signal must not cut the last commit short.
         if not task.cancelling():
             task.cancel()
 
-    task = asyncio.create_task(run())
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop)
+    task, loop = asyncio.create_task(run()), asyncio.get_running_loop()
+    if sys.platform != "win32":  # There the store says why the daemon cannot run.
+        loop.add_signal_handler(signal.SIGTERM, stop)
+        loop.add_signal_handler(signal.SIGINT, stop)
+        loop.add_signal_handler(signal.SIGHUP, hung_up.set)
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()

@@ -13,7 +13,8 @@ import zmq
 
 from stream_topk.client.keys import ClientKey
 from stream_topk.errors import InputError
-from stream_topk.wire.messages import PROTOCOL_VERSION, Buffer, Header, Reply, Terms
+from stream_topk.wire.messages import PROTOCOL_VERSION, Buffer, MessageHeader, Reply, Terms
+from stream_topk.wire.tcp import notice_a_lost_peer
 
 PING_SECONDS = 0.25
 DOWN_SECONDS = 2.0
@@ -26,14 +27,19 @@ _encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(Reply).decode
 
 
 class Message(msgspec.Struct, gc=False, eq=False):
+    """A body that is held until it is acknowledged."""
+
     body: Buffer
     cases: int
     given: float
     """When its first case was handed to the producer, on the monotonic clock."""
     dropped: int = 0
+    more: bool = False
 
 
 class Link:
+    """The connection to one daemon, and the messages that are numbered for it."""
+
     def __init__(self, address: str, stream: str, key: ClientKey | None, context: zmq.SyncContext):
         self.address = address
         self.terms: Terms | None = None
@@ -112,7 +118,7 @@ class Link:
     def _send(self, now: float, message: Message | None, commit: bool) -> bool:
         if not self._events() & _WRITABLE:
             return False
-        header = Header(
+        header = MessageHeader(
             PROTOCOL_VERSION, self._producer, self._next, self._first, self._round, commit
         )
         try:
@@ -120,7 +126,7 @@ class Link:
                 self._socket.send(_encode(header), _LAST)
             else:
                 header.stream, header.dropped = self._stream, message.dropped
-                header.delay = max(0.0, now - message.given)
+                header.delay, header.more = max(0.0, now - message.given), message.more
                 self._socket.send(_encode(header), _MORE)
                 self._socket.send(message.body, _LAST, copy=False)
         except BaseException as error:
@@ -148,7 +154,7 @@ class Link:
         socket.reconnect_ivl = 50
         socket.maxmsgsize = _MAX_REPLY_BYTES
         socket.ipv6 = "[" in self.address
-        socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 30, 10
+        notice_a_lost_peer(socket)
         if self._key is not None:
             socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = self._key
         try:

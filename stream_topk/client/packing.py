@@ -21,16 +21,20 @@ if TYPE_CHECKING:
 NARROW_BYTES = 128
 """Rows up to this size are shipped whole: reducing them would save next to nothing."""
 LARGE_BYTES = 256 << 10
-PART_BYTES = 8 << 20
+PIECE_BYTES = 8 << 20
 ANY_SHARD = -1
 
 _BYTES_PER_KEPT_CANDIDATE = 12
 
 
-class Part(NamedTuple):
+class Packed(NamedTuple):
+    """The body of one message."""
+
     shard: int
     body: Buffer
     cases: int
+    more: bool
+    """The next body for this shard holds more of the same send."""
 
 
 def shard_of(case_id: str, shards: int) -> int:
@@ -77,35 +81,36 @@ class Reducer:
 
 
 class Packer:
-    """Safe to share among threads."""
+    """Packs batches into bodies, each for its shard. Safe to share among threads."""
 
     def __init__(self, shards: int) -> None:
         self._shards = shards
         self.spare: list[Array] = []
         """The memory of large bodies that are done with. Fresh pages cost as much as the copy."""
 
-    def parts(self, batch: Batch, ends: Array) -> list[Part]:
+    def bodies(self, batch: Batch, ends: Array) -> list[Packed]:
         """`ends` cuts the batch into its sends."""
         shards = self._shards
         if shards == 1 or batch.ids is None:
             return list(self._split(batch, ends, 0 if shards == 1 else ANY_SHARD))
         owners = np.array([shard_of(id, shards) if id else ANY_SHARD for id in as_list(batch.ids)])
         return [
-            part
+            packed
             for shard in np.unique(owners).tolist()
-            for part in self._split(*_some(batch, ends, np.flatnonzero(owners == shard)), shard)
+            for packed in self._split(*_some(batch, ends, np.flatnonzero(owners == shard)), shard)
         ]
 
-    def _split(self, batch: Batch, ends: Array, shard: int) -> Iterator[Part]:
-        if detach(batch, copy=False) <= PART_BYTES or batch.size == 1:
+    def _split(self, batch: Batch, ends: Array, shard: int, more: bool = False) -> Iterator[Packed]:
+        if detach(batch, copy=False) <= PIECE_BYTES or batch.size == 1:
             body = pack(batch, ends, self._join)
             if len(body) <= MAX_BODY_BYTES:
-                yield Part(shard, body, batch.size)
+                yield Packed(shard, body, batch.size, more)
                 return
             if batch.size == 1:
                 raise InputError(f"one case takes over {MAX_BODY_BYTES:,} bytes, too many to send")
-        for rows in np.array_split(np.arange(batch.size), 2):
-            yield from self._split(*_some(batch, ends, rows), shard)
+        first, second = np.array_split(np.arange(batch.size), 2)
+        yield from self._split(*_some(batch, ends, first), shard, more=True)
+        yield from self._split(*_some(batch, ends, second), shard, more)
 
     def _join(self, pieces: list[Any]) -> Buffer:
         sizes = [len(piece) if type(piece) is bytes else piece.nbytes for piece in pieces]
@@ -125,5 +130,5 @@ class Packer:
 
 
 def _some(batch: Batch, ends: Array, rows: Array) -> tuple[Batch, Array]:
-    part_ends = np.unique(np.searchsorted(rows, ends))
-    return take(batch, rows), part_ends[part_ends > 0]
+    own_ends = np.unique(np.searchsorted(rows, ends))
+    return take(batch, rows), own_ends[own_ends > 0]

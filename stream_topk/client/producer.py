@@ -1,14 +1,14 @@
 """`Producer`: the calls that a model server makes, and all the waiting that they involve.
 
-One lock guards the outbox. Callers do most of the work as they send; a courier thread, alive only
+One lock guards the queue. Callers do most of the work as they send; a courier thread, alive only
 while there is something to deliver, does the rest. It is not a daemon thread, so that a script or a
-multiprocessing worker that simply ends still delivers what it sent.
+multiprocessing worker that simply ends still delivers what it sent. `exits` covers the other ways
+in which a process ends.
 """
 
-import atexit
+import json
 import os
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import monotonic, sleep
@@ -20,9 +20,10 @@ import zmq
 from stream_topk.batch.batch import Batch
 from stream_topk.batch.read.arguments import read_batch
 from stream_topk.batch.slicing import detach
+from stream_topk.client import exits
 from stream_topk.client.keys import load_key
-from stream_topk.client.outbox import Outbox, log
 from stream_topk.client.packing import LARGE_BYTES
+from stream_topk.client.send_queue import SendQueue, log
 from stream_topk.errors import DeliveryError, InputError
 from stream_topk.settings.names import DEFAULT_ADDRESS, DEFAULT_STREAM
 from stream_topk.wire.matrix_buffer import SMALL_BYTES, MatrixBuffer
@@ -33,7 +34,6 @@ LINGER_SECONDS = 0.05
 
 _COURIER_IDLE_SECONDS = 10
 _WAIT_MILLISECONDS = 5
-_producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
 
 
 class RefusedError(InputError, DeliveryError):
@@ -48,7 +48,7 @@ class Producer:
     `reduce=False` ships whole score matrices. `key` is a file from `stream-topk keygen`.
     """
 
-    _outbox: Outbox | None
+    _queue: SendQueue | None
     _courier: threading.Thread | None
 
     def __init__(
@@ -74,13 +74,17 @@ class Producer:
         if not isinstance(buffer_bytes, int) or buffer_bytes < 1:
             raise InputError(f"{buffer_bytes!r} is not a number of bytes", "buffer_bytes")
         self._block, self._timeout = on_full == "block", timeout
-        self._new_outbox = partial(
-            Outbox, addresses, check_stream(stream), load_key(key), buffer_bytes, reduce
+        self._arguments = {"address": addresses, "on_full": on_full, "timeout": timeout}
+        self._arguments |= {"reduce": reduce, "stream": stream, "buffer_bytes": buffer_bytes}
+        self._arguments["key"] = key
+        self._new_queue = partial(
+            SendQueue, addresses, check_stream(stream), load_key(key), buffer_bytes, reduce
         )
         self._closed = False
         self._reset()
         self._connected().exchange()
-        _producers.add(self)
+        exits.producers.add(self)
+        exits.watch_worker()
 
     def send(
         self,
@@ -96,18 +100,18 @@ class Producer:
         """Queue a batch, given as to `Evaluator.update`. The arrays may be reused at once."""
         if candidates is None and ranks is None and time is None:
             with self._lock:
-                outbox = self._outbox
-                if self._courier and outbox and outbox.take_quickly(scores, labels, by, ids):
+                queue = self._queue
+                if self._courier and queue and queue.take_unread(scores, labels, by, ids):
                     return
         batch = read_batch(scores, labels, candidates, ranks, by, time, ids)
         if not batch.size:
             return
         size = 0 if batch.scores is None else batch.scores.nbytes
-        outbox = self._outbox or self._connected()
+        queue = self._queue or self._connected()
         if MatrixBuffer.suits(batch):
             with self._lock:
-                outbox.expect_more_like(batch)
-        reducer = outbox.reducer
+                queue.coalescer.expect_more_like(batch)
+        reducer = queue.reducer
         kind = reducer.kind_of(batch)
         # The first of a kind is reduced here, so that the courier never has to wait for numba.
         if kind is not None and (size > SMALL_BYTES or kind not in reducer.compiled):
@@ -115,7 +119,7 @@ class Producer:
             reducer.compiled.add(kind)
         else:
             batch.check_positions()
-        self._submit(outbox, batch, large=size >= LARGE_BYTES)
+        self._submit(queue, batch, large=size >= LARGE_BYTES)
 
     def send_labels(self, ids: Any, labels: Any) -> None:
         """Queue labels for cases sent, or still to be sent, with these ids."""
@@ -131,12 +135,12 @@ class Producer:
         """
         self._check_not_interrupting()
         with self._lock:
-            if (outbox := self._outbox) is None:
+            if (queue := self._queue) is None:
                 return
-            outbox.seal()
-            outbox.report_drops()
-            self._wait(outbox, partial(outbox.is_durable, outbox.sealed))
-            reasons, outbox.reasons = outbox.reasons, []
+            queue.seal()
+            queue.report_drops()
+            self._wait(queue, partial(queue.is_durable, queue.sealed))
+            reasons, queue.reasons = queue.reasons, []
         if reasons:
             raise RefusedError("refused: " + "; also ".join(reasons))
 
@@ -149,9 +153,9 @@ class Producer:
             self.flush()
         finally:
             with self._lock:
-                outbox, self._outbox = self._outbox, None
-                if outbox is not None:
-                    outbox.close()
+                queue, self._queue = self._queue, None
+                if queue is not None:
+                    queue.close()
 
     async def aflush(self) -> None:
         """`flush`, without holding up the event loop."""
@@ -178,82 +182,100 @@ class Producer:
 
         await asyncio.to_thread(self.__exit__, *failure)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A producer given to another process becomes one there with the same arguments."""
+        return _producer_for, (json.dumps(self._arguments, default=os.fspath),)
+
+    def _leave(self, for_good: bool) -> None:
+        """Deliver what is left as the process ends. There is no caller to raise an error to."""
+        try:
+            if not self._gave_up:
+                self.close() if for_good else self.flush()
+        except DeliveryError as error:
+            log.error("at exit: %s", error)
+
+    def _is_interrupted(self) -> bool:
+        """Whether a signal handler is running in the middle of one of this producer's calls."""
+        owned: bool = self._lock._is_owned()  # type: ignore[attr-defined]
+        return owned
+
     def _reset(self) -> None:
         self.dropped = 0
         """Cases discarded under `on_full="drop"`."""
         self._lock = threading.RLock()
-        self._outbox = None
+        self._queue = None
         self._courier = None
         self._gave_up = False
 
-    def _connected(self) -> Outbox:
+    def _connected(self) -> SendQueue:
         with self._lock:
             self._check_open()
-            self._outbox = self._outbox or self._new_outbox()
-            return self._outbox
+            self._queue = self._queue or self._new_queue()
+            return self._queue
 
     def _check_open(self) -> None:
         if self._closed:
             raise DeliveryError("this producer is closed")
 
     def _check_not_interrupting(self) -> None:
-        if self._lock._is_owned():  # type: ignore[attr-defined]
+        if self._is_interrupted():
             raise DeliveryError(
                 "a signal handler interrupted this producer, so it cannot flush it; call sys.exit()"
                 " in the handler, which delivers everything"
             )
 
-    def _submit(self, outbox: Outbox, batch: Batch, large: bool) -> None:
+    def _submit(self, queue: SendQueue, batch: Batch, large: bool) -> None:
         # A large batch is copied just once, by packing it now. A small one waits for company.
-        weight, parts = 0 if large else detach(batch), None
+        weight, bodies = 0 if large else detach(batch), None
         if large or weight >= LARGE_BYTES:
-            parts = outbox.packer.parts(batch, np.array([batch.size]))
-            weight = sum(len(part.body) for part in parts)
+            bodies = queue.packer.bodies(batch, np.array([batch.size]))
+            weight = sum(len(packed.body) for packed in bodies)
         with self._lock:
             self._check_open()
-            if not outbox.has_room(weight):
+            if not queue.has_room(weight):
                 if not self._block:
                     self.dropped += batch.size
-                    outbox.unreported_drops += batch.size
+                    queue.unreported_drops += batch.size
                     return
-                outbox.seal()
-                self._wait(outbox, partial(outbox.has_room, weight), "the buffer is full: ")
+                queue.seal()
+                self._wait(queue, partial(queue.has_room, weight), "the buffer is full: ")
                 self._check_open()
-            if parts is None:
-                outbox.gather(batch, weight)
+            if bodies is None:
+                queue.gather(batch, weight)
             else:
-                outbox.post(parts)
+                queue.post(bodies)
             if self._courier is None:
-                self._start_courier(outbox)
+                self._start_courier(queue)
 
-    def _wait(self, outbox: Outbox, done: Callable[[], bool], context: str = "") -> None:
+    def _wait(self, queue: SendQueue, done: Callable[[], bool], context: str = "") -> None:
         """Exchange messages until done. Called with the lock, which others get in between."""
         deadline = monotonic() + self._timeout
-        outbox.exchange(hurry=True)
+        queue.exchange(hurry=True)
         while not done():
             if monotonic() >= deadline:
-                raise DeliveryError(f"{context}after {self._timeout:g} s, {outbox.undelivered()}")
-            descriptors = [(link.descriptor, zmq.POLLIN) for link in outbox.links]
+                raise DeliveryError(f"{context}after {self._timeout:g} s, {queue.undelivered()}")
+            descriptors = [(link.descriptor, zmq.POLLIN) for link in queue.links]
             try:
                 self._lock.release()
                 zmq.zmq_poll(descriptors, _WAIT_MILLISECONDS)
             finally:
                 self._lock.acquire()
-            if self._outbox is outbox:
-                outbox.exchange(hurry=True)
+            if self._queue is queue:
+                queue.exchange(hurry=True)
             elif not done():
                 raise DeliveryError("this producer was closed before all was delivered")
 
-    def _start_courier(self, outbox: Outbox) -> None:
+    def _start_courier(self, queue: SendQueue) -> None:
         self._gave_up = False
+        exits.watch_worker()
         courier = threading.Thread(target=self._deliver, name="stream-topk-courier", daemon=False)
         try:
             courier.start()
             self._courier = courier
         except RuntimeError:
             # The interpreter is exiting and starts no more threads.
-            outbox.seal()
-            self._wait(outbox, outbox.is_empty)
+            queue.seal()
+            self._wait(queue, queue.is_empty)
 
     def _deliver(self) -> None:
         busy_at = main_seen_at = monotonic()
@@ -262,40 +284,30 @@ class Producer:
             now, exiting = monotonic(), not threading.main_thread().is_alive()
             main_seen_at = main_seen_at if exiting else now
             with self._lock:
-                if self._closed or (outbox := self._outbox) is None:
+                if self._closed or (queue := self._queue) is None:
                     return
                 # Cleared first, so that after a failure here the next send starts a new courier.
                 courier, self._courier = self._courier, None
-                outbox.seal()
-                outbox.exchange(hurry=exiting)
-                if outbox.is_empty():
+                queue.seal()
+                queue.exchange(hurry=exiting)
+                if queue.is_empty():
                     if exiting or now - busy_at > _COURIER_IDLE_SECONDS:
-                        outbox.rest()
+                        queue.rest()
                         return
-                elif exiting and now - max(main_seen_at, outbox.progressed) > self._timeout:
+                elif exiting and now - max(main_seen_at, queue.progressed) > self._timeout:
                     self._gave_up = True
-                    log.error("giving up at exit: %s", outbox.undelivered())
+                    log.error("giving up at exit: %s", queue.undelivered())
                     return
                 else:
                     busy_at = now
                 self._courier = courier
 
 
-def _flush_all() -> None:
-    for producer in list(_producers):
-        if not producer._gave_up:
-            try:
-                producer.flush()
-            except DeliveryError as error:
-                log.error("at exit: %s", error)
+_unpickled: dict[str, Producer] = {}
 
 
-def _start_afresh_in_child() -> None:
-    # What the parent holds is the parent's to deliver, and its sockets are dead here.
-    for producer in _producers:
-        producer._reset()
-
-
-atexit.register(_flush_all)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh_in_child)
+def _producer_for(arguments: str) -> Producer:
+    # A pool pickles a task's arguments for every task, and one connection must serve them all.
+    if arguments not in _unpickled or _unpickled[arguments]._closed:
+        _unpickled[arguments] = Producer(**json.loads(arguments))
+    return _unpickled[arguments]

@@ -4,6 +4,7 @@ import base64
 import binascii
 import hmac
 import ipaddress
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ PROBES = ("/healthz", "/readyz")
 
 
 class Keys(NamedTuple):
+    """The daemon's secret key, the public keys that it admits, and its HTTP token."""
+
     secret: bytes
     clients: frozenset[bytes]
     token: bytes
@@ -56,7 +59,7 @@ def check_exposure(config: Config, setting: str, host: str) -> None:
         )
 
 
-def guard(keys: Keys | None, loopback: bool) -> Middleware:
+def guard(current_keys: Callable[[], Keys | None], loopback: bool) -> Middleware:
     """The checks on every HTTP request."""
 
     @web.middleware
@@ -64,6 +67,7 @@ def guard(keys: Keys | None, loopback: bool) -> Middleware:
         # A foreign name that resolves to loopback would let its pages read ours (DNS rebinding).
         if loopback and not is_loopback(_without_port(request.headers.get(hdrs.HOST, "localhost"))):
             raise web.HTTPForbidden(text="this daemon answers only to localhost or 127.0.0.1\n")
+        keys = current_keys()
         needs_token = keys is not None and request.path not in PROBES
         if keys and needs_token and not hmac.compare_digest(_offered(request), keys.token):
             challenge = {hdrs.WWW_AUTHENTICATE: 'Basic realm="stream-topk"'}
@@ -79,8 +83,13 @@ def guard(keys: Keys | None, loopback: bool) -> Middleware:
 
 
 def _check_not_cross_site(request: web.Request) -> None:
-    origin = request.headers.get(hdrs.ORIGIN)
-    if origin is not None and origin.partition("://")[2] != request.host:
+    # The browser's own word holds behind a proxy too, where Host may have been rewritten.
+    site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get(hdrs.ORIGIN)
+    if site is not None:
+        foreign = site not in ("same-origin", "none")
+    else:
+        foreign = origin is not None and origin.partition("://")[2] != request.host
+    if foreign:
         raise web.HTTPForbidden(text="another site's page may not change anything here\n")
     # A browser sends this type across sites only after a preflight, which is never granted.
     if request.content_type != "application/json":

@@ -6,25 +6,30 @@ a commit always falls between two messages.
 
 import asyncio
 import contextlib
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
 from stream_topk.daemon.engine import Engine
+from stream_topk.daemon.faults import HalfCountedError
 from stream_topk.daemon.publishing import QUICKEST_SECONDS, Publishing
-from stream_topk.daemon.receive.intake import log
 from stream_topk.daemon.receive.pump import SocketPump
-from stream_topk.store.store import Store
 from stream_topk.wire.sequence import Progress, stored
 
 TICK_SECONDS = 1.0
+"""Also the longest that a change waits for its commit."""
 RETRY_SECONDS = 0.5
+
+log = logging.getLogger("stream_topk.daemon")
 
 
 class Commits:
-    def __init__(self, engine: Engine, store: Store, pump: SocketPump, publishing: Publishing):
-        self._engine, self._store = engine, store
+    """Commits with each snapshot, at least once a second, and at once when anyone asks."""
+
+    def __init__(self, engine: Engine, pump: SocketPump, publishing: Publishing):
+        self._engine, self._store = engine, engine.store
         self._pump, self._publishing = pump, publishing
         self._disk = ThreadPoolExecutor(1, "stream-topk-commit")
         self._progress: dict[str, Progress | None] = {}
@@ -39,8 +44,11 @@ class Commits:
                 await self.commit()
             except OSError as error:
                 await self._retry(error)
-            due = self._publishing.due
-            await _until(engine.urgent, due if due > began else began + QUICKEST_SECONDS)
+            engine.sockets.note_failed_handshakes()
+            due = time.monotonic() + self._publishing.remaining
+            await _until(
+                engine.urgent, min(max(due, began + QUICKEST_SECONDS), began + TICK_SECONDS)
+            )
             if not self._publishing.is_behind():
                 await _until(engine.changed, began + TICK_SECONDS)
 
@@ -62,12 +70,20 @@ class Commits:
     def _capture(self, wanted: bool, final: bool) -> bool:
         """Stage a commit, unless the daemon is idle and the passing of time changed nothing."""
         engine = self._engine
+        if engine.intake.half_counted:
+            raise HalfCountedError
         monitor, now = engine.monitor, engine.clock()
+        jobs = len(engine.before_commit)
+        for _ in range(jobs):
+            engine.before_commit.pop(0)()
         if abs(now - self._ticked) >= TICK_SECONDS / 2:
             self._ticked = now
-            wanted |= monitor.tick(now)
+            self._store.check_files()
+            engine.intake.pieces.discard_abandoned()
+            monitor.tick(now)
+        wanted |= monitor.dirty or bool(jobs) or self._store.has_news()
         # Before staging: a snapshot may itself change state, and all that it shows must be durable.
-        if (frame := self._publishing.capture(now, final)) is not None:
+        if (frame := self._publishing.capture(now, final or bool(jobs))) is not None:
             self._frame, wanted = frame, True
         if not wanted:
             return False

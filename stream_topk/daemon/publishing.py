@@ -1,69 +1,91 @@
-"""The live snapshot: computed along with a commit, and written to snapshot.parquet after it."""
+"""The live snapshot: computed along with a commit, and written to snapshot.parquet after it.
+
+One new case costs a whole snapshot, so the pause between two grows with their rows. A large one is
+made sooner while someone asks for it over HTTP, but its file keeps to the slower pace.
+"""
 
 import asyncio
+import contextlib
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
-from stream_topk.daemon.engine import Engine
-from stream_topk.daemon.receive.intake import log
-from stream_topk.database.folder import SNAPSHOT
+from stream_topk.daemon.engine import LARGE_SNAPSHOT_ROWS, Engine
+from stream_topk.database.folder import SNAPSHOT, FileMark, file_mark
 from stream_topk.metrics.evaluator import Evaluator, state_of
 from stream_topk.settings.names import DEFAULT_STREAM
 from stream_topk.store.parquet.sink import write_frame
-from stream_topk.store.store import Store
+from stream_topk.throttle import Throttle
 
-QUICKEST_SECONDS, SLOWEST_SECONDS = 0.2, 0.5
-"""Between snapshots, and so between regular commits. Many strata make both costly, and rarer."""
+QUICKEST_SECONDS = 0.2
+SECONDS_PER_ROW, SLOWEST_SECONDS = 1 / 10_000, 60
 
-_PAUSE_PER_SECOND_OF_WORK = 10
+_REST_PER_SECOND_WORKED, _LONGEST_REST_SECONDS = 5, 2
 _RETRY_SECONDS = 1.0
+log = logging.getLogger("stream_topk.daemon")
 
 
 class _Shown(NamedTuple):
     evaluator: Evaluator
+    baseline: object
     outline: object
     frame: pl.DataFrame
 
 
 class Publishing:
-    def __init__(self, engine: Engine, store: Store) -> None:
-        self._engine, self._store = engine, store
+    """Makes `engine.snapshot`, and keeps its file current."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._path = engine, engine.config.data / SNAPSHOT
         self._placeholder = {DEFAULT_STREAM: Evaluator(**engine.config.counting())}
         self._shown: dict[str, _Shown] = {}
-        self.due = 0.0
-        self._unwritten = asyncio.Event()
+        self._rest = Throttle(_REST_PER_SECOND_WORKED, QUICKEST_SECONDS, _LONGEST_REST_SECONDS)
+        self._making = Throttle(SECONDS_PER_ROW, 0, SLOWEST_SECONDS)
+        self._writing = Throttle(SECONDS_PER_ROW, 0, SLOWEST_SECONDS)
+        self._written: tuple[pl.DataFrame | None, FileMark] = None, None
         self._disk = ThreadPoolExecutor(1, "stream-topk-sink")
         self._error: str | None = None
         engine.warnings.append(lambda: self._error)
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the next snapshot may be made."""
+        return max(
+            self._rest.remaining, 0 if self._engine.snapshot_wanted else self._making.remaining
+        )
 
     def is_behind(self) -> bool:
         return bool(self._engine.intake.touched)
 
     def capture(self, now: float, regardless: bool) -> pl.DataFrame | None:
         """On the worker thread: a new snapshot, if one is due and would differ from the last."""
-        began = time.monotonic()
-        if began < self.due and not regardless:
+        if self.remaining and not regardless:
             return None
-        touched = self._engine.intake.touched
-        evaluators = self._engine.monitor.evaluators or self._placeholder
-        differs = self._shown.keys() != evaluators.keys()
-        shown = {}
-        for stream, evaluator in sorted(evaluators.items()):
-            entry, outline = self._shown.get(stream), state_of(evaluator).outline(now)
-            if entry is None or stream in touched or entry[:2] != (evaluator, outline):
-                entry = _Shown(evaluator, outline, self._snapshot(stream, evaluator, now))
-                differs = True
-            shown[stream] = entry
+        began, engine = time.monotonic(), self._engine
+        touched, engine.snapshot_wanted = engine.intake.touched, False
+        shown, differs = {}, False
+        for stream, evaluator in sorted((engine.monitor.evaluators or self._placeholder).items()):
+            last, outline = self._shown.get(stream), state_of(evaluator).outline(now)
+            baseline = engine.monitor.baseline(stream)
+            same = last and last.evaluator is evaluator and last.baseline is baseline
+            if last and same and last.outline == outline and stream not in touched:
+                shown[stream] = last
+            else:
+                frame = evaluator.snapshot(baseline, now)
+                frame = frame.select(pl.lit(stream).alias("stream"), pl.all())
+                shown[stream], differs = _Shown(evaluator, baseline, outline, frame), True
+        differs |= shown.keys() != self._shown.keys()
         self._shown = shown
         touched.clear()
         if not differs:
             return None
         whole = pl.concat([entry.frame for entry in shown.values()], how="diagonal_relaxed")
-        pause = (time.monotonic() - began) * _PAUSE_PER_SECOND_OF_WORK
-        self.due = began + min(max(pause, QUICKEST_SECONDS), SLOWEST_SECONDS)
+        self._making.worked(whole.height)
+        # Time is a poor measure of a small snapshot: most of it may have gone to the compiler.
+        self._rest.worked((time.monotonic() - began) * (whole.height > LARGE_SNAPSHOT_ROWS))
         return whole
 
     def publish(self, frame: pl.DataFrame) -> None:
@@ -71,32 +93,34 @@ class Publishing:
         engine = self._engine
         engine.snapshot, engine.published_at = frame, engine.clock()
         engine.published.fire()
-        self._unwritten.set()
 
     async def run(self) -> None:
+        """Write each new snapshot, and write it again if its file is harmed or deleted."""
+        engine = self._engine
         while True:
-            await self._unwritten.wait()
-            if not await self.write():
+            frame, mark = self._written
+            if engine.snapshot is frame and file_mark(self._path) == mark:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_RETRY_SECONDS):
+                        await engine.published.wait()
+            elif self._writing.remaining and engine.snapshot.height > LARGE_SNAPSHOT_ROWS:
+                await asyncio.sleep(min(self._writing.remaining, _RETRY_SECONDS))
+            elif not await self.write():
                 await asyncio.sleep(_RETRY_SECONDS)
-                self._unwritten.set()
 
     async def write(self) -> bool:
-        self._unwritten.clear()
-        path = self._engine.config.data / SNAPSHOT
+        """Write the file now. Returns whether that worked."""
+        frame = self._engine.snapshot
+        self._writing.worked(frame.height)
         try:
-            await asyncio.wrap_future(self._disk.submit(write_frame, self._engine.snapshot, path))
+            await asyncio.wrap_future(self._disk.submit(write_frame, frame, self._path))
         except OSError as error:
             if self._error is None:
-                log.error("cannot write %s: %s", path, error)
+                log.error("cannot write %s: %s", self._path, error)
             self._error = f"snapshot.parquet is out of date: {error}"
             return False
-        self._error = None
+        self._written, self._error = (frame, file_mark(self._path)), None
         return True
 
     def close(self) -> None:
         self._disk.shutdown()
-
-    def _snapshot(self, stream: str, evaluator: Evaluator, now: float) -> pl.DataFrame:
-        baseline: Any = self._store.baseline(stream)
-        frame = evaluator.snapshot(baseline, now)
-        return frame.select(pl.lit(stream).alias("stream"), pl.all())

@@ -1,11 +1,12 @@
 """What lies where in a data folder, and who may write there."""
 
-import fcntl
-import logging
+import os
 import tempfile
+import zlib
+from contextlib import ExitStack, suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import BinaryIO
+from typing import TypeAlias
 
 from stream_topk.errors import InputError, StoreError
 
@@ -14,25 +15,66 @@ JOURNALS = (f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
 SNAPSHOT = "snapshot.parquet"
 HISTORY = "history"
 WAITING = "waiting"
+LOCK = "lock"
 
-log = logging.getLogger(__name__)
+FileMark: TypeAlias = tuple[int, int, int] | None
 
 
-def lock(folder: Path) -> BinaryIO:
-    """Become the folder's only writer, until the returned file is closed or the process ends."""
+def can_lock() -> bool:
+    """Windows has no flock, and so runs no daemon."""
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
+def lock(folder: Path) -> ExitStack:
+    """Become the folder's only writer, until the result is closed or the process ends."""
     if folder.is_file():
         raise InputError(f"{folder} is a file; give a folder, which is made if it is missing")
     folder.mkdir(parents=True, exist_ok=True)
-    file = (folder / "lock").open("ab")
+    if not can_lock():
+        return ExitStack()
+    import fcntl
+
+    with ExitStack() as held:
+        # The first release locks only the file. The folder's lock outlasts its deletion.
+        for path, flags in [(folder / LOCK, os.O_WRONLY | os.O_CREAT), (folder, os.O_RDONLY)]:
+            held.callback(os.close, descriptor := os.open(path, flags, 0o666))
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StoreError(
+                    f"{folder} is in use: another stream-topk process holds its lock."
+                    " Stop that one, or choose another folder"
+                ) from None
+        return held.pop_all()
+
+
+def note_commit(folder: Path, identity: str, commit: int) -> None:
+    """Note in the lock file that a commit is durable. SQLite cannot tell a lost log from none."""
+    text = f"{identity} {commit:020}".encode()
+    with suppress(OSError), (folder / LOCK).open("r+b", buffering=0) as file:
+        file.write(b"%s %08x\n" % (text, zlib.crc32(text)))
+
+
+def noted_commit(folder: Path) -> tuple[str, int]:
+    """The identity and commit last noted. It is not synced, so it may be behind, or absent."""
+    with suppress(OSError, ValueError), (folder / LOCK).open("rb") as file:
+        identity, commit, checksum = file.readline(200).split()
+        if zlib.crc32(b"%s %s" % (identity, commit)) == int(checksum, 16):
+            return identity.decode(), int(commit)
+    return "", 0
+
+
+def file_mark(path: Path) -> FileMark:
+    """Differs once a file has been written, replaced or deleted."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        raise StoreError(
-            f"{folder} is in use: another stream-topk process holds its lock."
-            " Stop that one, or choose another folder"
-        ) from None
-    return file
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def waiting_folder(folder: Path, stream: str) -> Path:
@@ -46,10 +88,9 @@ def companions(folder: Path) -> list[Path]:
     return [folder / Path(sign).parts[0] for sign in signs if any(folder.glob(sign))]
 
 
-def set_aside_leftovers(folder: Path) -> None:
-    """Move away what belonged to a database that is gone, so new counts do not mix with it."""
-    if leftovers := companions(folder):
-        aside = Path(tempfile.mkdtemp(prefix="set-aside-", dir=folder))
-        for path in leftovers:
-            path.rename(aside / path.name)
-        log.warning("%s is missing: counting from zero, with the old files in %s", DATABASE, aside)
+def set_aside(folder: Path, paths: list[Path]) -> Path:
+    """Move what cannot be used, but may be wanted, into a new folder. Returns that."""
+    aside = Path(tempfile.mkdtemp(prefix="set-aside-", dir=folder))
+    for path in paths:
+        path.rename(aside / path.name)
+    return aside

@@ -24,6 +24,13 @@ def holds_counts(owner: str) -> bool:
     return owner.startswith((_OWN, _COPIED))
 
 
+def counts_of(owner: str, stream: str) -> bool:
+    """Whether an owner's parts are counts of this stream, the daemon's own or a shard's."""
+    if owner.startswith(_COPIED):
+        return owner.removeprefix(_COPIED).partition(":")[2] == stream
+    return owner == stream_owner(stream)
+
+
 def counts_parts(owners: dict[str, Parts]) -> dict[str, Parts]:
     """The evaluators' parts among all."""
     return {owner: parts for owner, parts in owners.items() if holds_counts(owner)}

@@ -4,10 +4,12 @@ Each row carries a checksum, and the head carries the sum of the parts' checksum
 a missing part is noticed. A file is verified through a read-only connection before any write.
 """
 
+import logging
+import os
 import sqlite3
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -15,20 +17,32 @@ from typing import TypeAlias
 import msgspec
 
 from stream_topk.atomic import write_bytes
-from stream_topk.database.folder import DATABASE, set_aside_leftovers
+from stream_topk.database.folder import (
+    DATABASE,
+    JOURNALS,
+    LOCK,
+    companions,
+    file_mark,
+    note_commit,
+    noted_commit,
+    set_aside,
+)
 from stream_topk.errors import StoreError
 
-FORMAT = 1
+DATABASE_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"topk")
+
+log = logging.getLogger(__name__)
 
 Parts: TypeAlias = dict[str, bytes]
 Changes: TypeAlias = Mapping[tuple[str, str], bytes | None]
 """New values by owner and name; None deletes."""
 
+_LARGEST_INDEX_BYTES = 1 << 20
 _TABLES = f"""
 PRAGMA page_size = 16384;
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = {DATABASE_VERSION};
 CREATE TABLE head (identity TEXT, commits INTEGER, digest INTEGER);
 CREATE TABLE parts (
     owner TEXT, name TEXT, written INTEGER, checksum INTEGER, value BLOB, PRIMARY KEY (owner, name)
@@ -54,12 +68,18 @@ class Database:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.damage: list[str] = []
         if not (folder / DATABASE).exists():
-            set_aside_leftovers(folder)
+            # What belonged to the old counts must not mix with the new.
+            if leftovers := companions(folder):
+                aside = set_aside(folder, leftovers)
+                self.damage.append(
+                    f"{folder / DATABASE} was missing, so the counts began again from zero;"
+                    f" the old files are in {aside}"
+                )
+                log.error("%s", self.damage[0])
             _create(folder / DATABASE)
-        with _reading(folder) as connection:
-            if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-                raise _damaged(folder, verdict)
+        check_structure(folder)
         contents = read_contents(folder)
         self.identity, self.commits, self.parts = (
             contents.identity,
@@ -69,15 +89,15 @@ class Database:
         self._checksums = _checksums(contents.parts)
         self._digest = sum(self._checksums.values())
         self._connection: sqlite3.Connection | None = None
+        self._open_files: dict[Path, tuple[int, int]] = {}
+        """The inode and least size of each file that the connection has open."""
 
     def commit(self, changes: Changes, history: bytes | None, published: int = 0) -> None:
         """Apply changes, queue `history` and forget the outbox up to `published`: all or nothing.
 
         After an OSError, call it again with the same changes and any later ones.
         """
-        # SQLite would go on writing to a deleted file, and its commits would be acknowledged.
-        if not (self.folder / DATABASE).exists():
-            raise StoreError(f"{self.folder / DATABASE} was deleted or moved while in use")
+        self.check_files()
         number = self.commits + 1
         sums = {key: _checksum(key, value) for key, value in changes.items() if value is not None}
         digest = self._digest + sum(sums.values())
@@ -104,9 +124,32 @@ class Database:
             self._checksums.pop(key, None)
         self._checksums |= sums
         self.commits, self._digest = number, digest
+        note_commit(self.folder, self.identity, number)
+        if not self._open_files:
+            paths = [self.folder / name for name in (DATABASE, *JOURNALS[:2])]
+            self._open_files = {path: mark[:2] for path in paths if (mark := file_mark(path))}
+
+    def check_files(self) -> None:
+        """Refuse to go on if a file was deleted or cut. SQLite itself would not notice."""
+        problem = None if (self.folder / DATABASE).exists() else (DATABASE, "deleted or moved")
+        for path, (inode, least) in self._open_files.items():
+            mark = file_mark(path)
+            if mark is None or mark[0] != inode:
+                problem = problem or (path.name, "deleted or moved")
+            elif mark[1] < least and path.name.endswith("-shm"):
+                # It is mapped, so even closing would end in SIGBUS. Zeros make SQLite rebuild it.
+                os.truncate(path, 0)
+                os.truncate(path, max(least, _LARGEST_INDEX_BYTES))
+        if problem:
+            raise StoreError(f"{self.folder / problem[0]} was {problem[1]} while in use")
+
+    def keys(self) -> list[tuple[str, str]]:
+        """The owner and name of each part, as of the last commit."""
+        return list(self._checksums)
 
     def outbox(self, after: int, through: int) -> Iterator[tuple[int, bytes]]:
         """Queued history by commit number. Safe in another thread, beside a commit."""
+        self.check_files()
         with _reading(self.folder) as connection:
             for number, checksum, value in connection.execute(
                 "SELECT number, checksum, value FROM outbox WHERE number > ? AND number <= ?",
@@ -119,7 +162,10 @@ class Database:
     def close(self) -> None:
         """Leave one plain file, which can be copied, or read on a read-only disk."""
         if self._connection is not None:
-            with closing(self._connection), suppress(sqlite3.OperationalError):
+            with suppress(StoreError):
+                self.check_files()
+            self._open_files = {}
+            with closing(self._connection), suppress(sqlite3.DatabaseError):
                 self._connection.execute("PRAGMA journal_mode = DELETE")
             self._connection = None
 
@@ -129,6 +175,8 @@ class Database:
             connection = sqlite3.connect(self.folder / DATABASE, check_same_thread=False)
             connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                # On macOS a plain fsync stops at the drive's cache.
+                "PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON;"
                 f"PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = {64 << 20}"
             )
             self._connection = connection
@@ -137,6 +185,7 @@ class Database:
 
 def read_contents(folder: Path, known_identity: str = "", known_commits: int = 0) -> Contents:
     """The last commit, verified, less what a reader knows already. Safe beside a running daemon."""
+    noted = noted_commit(folder)
     with _reading(folder) as connection:
         match connection.execute("SELECT identity, commits, digest FROM head").fetchall():
             case [(str(identity), int(commits), int(digest))]:
@@ -147,6 +196,12 @@ def read_contents(folder: Path, known_identity: str = "", known_commits: int = 0
             "SELECT owner, name, checksum, CASE WHEN written > ? THEN value END FROM parts",
             (known,),
         ).fetchall()
+    if noted[0] == identity and noted[1] > commits:
+        raise StoreError(
+            f"{folder / DATABASE} lacks its last {noted[1] - commits:,} commits: {JOURNALS[0]} was"
+            " lost or damaged, or an older file was put back. Nothing was changed: restore the"
+            f" folder from a backup, or delete {folder / LOCK} to go on without those counts"
+        )
     contents = Contents(identity, commits, {})
     for owner, name, checksum, value in rows:
         if value is None and known:
@@ -161,6 +216,29 @@ def read_contents(folder: Path, known_identity: str = "", known_commits: int = 0
     return contents
 
 
+def check_structure(folder: Path) -> None:
+    """Have SQLite check its own pages and indexes."""
+    with _reading(folder) as connection:
+        if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise _damaged(folder, verdict)
+
+
+@contextmanager
+def holding_commit(folder: Path) -> Iterator[Callable[[Path], None]]:
+    """Hold on to the last commit. Gives a function that copies it into another folder."""
+
+    def copy(target: Path) -> None:
+        try:
+            with closing(sqlite3.connect(target / DATABASE)) as destination:
+                connection.backup(destination)
+                destination.execute("PRAGMA journal_mode = DELETE")
+        except sqlite3.OperationalError as error:
+            raise OSError(f"cannot write {target / DATABASE}: {error}") from error
+
+    with _reading(folder) as connection:
+        yield copy
+
+
 @contextmanager
 def _reading(folder: Path) -> Iterator[sqlite3.Connection]:
     path = (folder / DATABASE).resolve()
@@ -169,9 +247,11 @@ def _reading(folder: Path) -> Iterator[sqlite3.Connection]:
             connection.execute("BEGIN")
             if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                 raise _damaged(folder, "it is empty, or another program's")
-            if (version := connection.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+            if (
+                version := connection.execute("PRAGMA user_version").fetchone()[0]
+            ) != DATABASE_VERSION:
                 raise StoreError(
-                    f"{path} has format {version} and this release reads format {FORMAT};"
+                    f"{path} has format {version} and this release reads format {DATABASE_VERSION};"
                     " upgrade stream-topk. Nothing was changed"
                 )
             yield connection

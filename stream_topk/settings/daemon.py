@@ -42,11 +42,13 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
     """For every stream that `baselines` does not name."""
     baselines: dict[str, BaselineSpec] = msgspec.field(default_factory=dict)
     alerts: Alerting = msgspec.field(default_factory=Alerting)
+    compare: tuple[str, ...] = ()
+    """Two streams to compare: the present model's, then the new one's."""
 
     max_producers: int = 10_000
     max_streams: int = 100
     max_refused: int = 100
-    """Refused batches kept for inspection."""
+    """Refused batches kept for inspection, of each stream."""
     metrics_strata: int = 50
     """Strata of each `by` name that /metrics exports: the first to be seen."""
 
@@ -81,6 +83,7 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
                 _check_kind(getattr(self, name), kind, name)
         if self.shards and (self.pull or self.subscribe):
             raise InputError("a daemon that adds up shards takes no batches itself", "shards")
+        self.compare = _two_streams(self.compare)
         if self.baseline is not None:
             self.baseline = parse_baseline(self.baseline)
         if not isinstance(self.baselines, Mapping):
@@ -157,6 +160,17 @@ def _addresses(given: Any, name: str) -> tuple[str, ...]:
     if not all(isinstance(address, str | PathLike) and address for address in several):
         raise InputError(f"{given!r} is not an address or a list of addresses", name)
     return tuple(dict.fromkeys(map(str, several)))
+
+
+def _two_streams(given: Any) -> tuple[str, ...]:
+    names = [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+    if not given:
+        return ()
+    if not isinstance(names, list | tuple) or not all(isinstance(n, str) and n for n in names):
+        names = ()
+    if len(names) != 2 or names[0] == names[1]:
+        raise InputError(f"{given!r} is not two streams, such as present,new", "compare")
+    return tuple(names)
 
 
 def _path(given: Any, name: str) -> Path:

@@ -22,13 +22,13 @@ from stream_topk.metrics.evaluator import (
     resolve_baseline,
     state_of,
 )
-from stream_topk.metrics.saved.runs import read_any, states_in
+from stream_topk.metrics.saved.runs import counterpart, read_any, states_in
 from stream_topk.metrics.state import EvaluatorState
 from stream_topk.settings.baseline import parse_baseline
 from stream_topk.settings.daemon import Config
 from stream_topk.settings.names import DEFAULT_STREAM
-from stream_topk.store.history.files import History, outbox_entry
-from stream_topk.store.history.rollup import MINUTE, SCHEMA, minute_rows
+from stream_topk.store.history.files import History, outbox_entry, scan_history
+from stream_topk.store.history.rollup import MINUTE, minute_rows
 from stream_topk.store.parquet.sink import parquet_bytes
 from stream_topk.store.waiting import stream_logs
 
@@ -38,6 +38,19 @@ Place: TypeAlias = str | PathLike[str]
 BASELINES = "baselines"
 REPLACEABLE = ("run", "replaceable")
 """The part that marks the output of `eval --out`, as opposed to a daemon's counts."""
+
+
+class ConfiguredBaselines:
+    """The baselines of a config. Saved runs are read once, here."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        specs = [config.baseline, *config.baselines.values()]
+        self._runs = {place: load_run(place) for place in specs if isinstance(place, Path)}
+
+    def of(self, stream: str) -> Baseline | None:
+        spec = self._config.baseline_of(stream)
+        return counterpart(self._runs[spec], stream) if isinstance(spec, Path) else spec
 
 
 def load_run(place: Place) -> dict[str, Evaluator]:
@@ -82,10 +95,9 @@ def snapshot_of(
     return pl.concat(frames, how="diagonal_relaxed")
 
 
-def read_history(place: Place) -> pl.LazyFrame:
+def read_history(place: Place, skip_damaged: bool = False) -> pl.LazyFrame:
     """A data folder's counts per time bucket."""
-    files = sorted((Path(place) / HISTORY).glob("*.parquet"))
-    return pl.scan_parquet(files, glob=False) if files else SCHEMA.to_frame().lazy()
+    return scan_history(Path(place), skip_damaged)
 
 
 def saved_baseline(place: Place, stream: str = DEFAULT_STREAM) -> Baseline | None:

@@ -5,57 +5,92 @@ one transaction; files that no commit needs any more are deleted; history is wok
 point leaves the previous commit or this one, whole.
 """
 
-import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from pathlib import Path
+import shutil
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from functools import partial
 
+import msgspec
 import polars as pl
 
-from stream_topk.database.folder import lock
-from stream_topk.database.owners import copied_streams, own_streams, stream_owner
+from stream_topk.database.folder import WAITING, can_lock, lock, waiting_folder
+from stream_topk.database.owners import copied_streams, counts_of, own_streams, stream_owner
 from stream_topk.database.sqlite import Changes, Database, Parts
-from stream_topk.errors import InputError
+from stream_topk.errors import InputError, StoreError
 from stream_topk.metrics.evaluator import Baseline, Evaluator, evaluator_of, state_of
-from stream_topk.metrics.saved.runs import counterpart
+from stream_topk.metrics.saved.parts import read_header
 from stream_topk.metrics.state import EvaluatorState
 from stream_topk.settings.daemon import Config
+from stream_topk.settings.durations import seconds
 from stream_topk.store import runs
-from stream_topk.store.history.files import History, outbox_entry
-from stream_topk.store.history.publisher import Publisher
+from stream_topk.store.clock import Clock
+from stream_topk.store.history.edits import FORGET, edit_row, pending_moved
+from stream_topk.store.history.files import History, outbox_entry, scan_history
 from stream_topk.store.history.rollup import MINUTE, minute_rows
+from stream_topk.store.history.writer import HistoryWriter
 from stream_topk.store.waiting import FileLog, stream_logs
+
+_NOTES = ("store", "notes")
+_NOTED_EVERY_SECONDS = 10
+
+
+class _Notes(msgspec.Struct):
+    """What the store remembers for itself."""
+
+    horizon: int = 0
+    history_slots: list[int] = []
+    version: int = 1
 
 
 class Store:
     """Call `stage` while nothing is being counted, then `commit`, which counting may overlap."""
 
-    def __init__(self, config: Config, clock: Callable[[], float] = time.time) -> None:
-        self._config = config
+    def __init__(self, config: Config, clock: Clock | None = None) -> None:
+        if not can_lock():
+            raise StoreError(
+                "the daemon needs Linux or another Unix; on Windows, use WSL or Docker"
+            )
+        self._config, self._clock = config, clock or Clock()
         self._evaluators: dict[str, Evaluator] = {}
-        self._logs: list[FileLog] = []
+        self._logs: dict[str, tuple[FileLog, ...]] = {}
         self._changes: dict[tuple[str, str], bytes | None] = {runs.REPLACEABLE: None}
         self._rows: list[pl.DataFrame] = []
         self._offered: list[tuple[Changes, list[pl.DataFrame]]] = []
         self._extents: list[tuple[FileLog, int, int]] = []
-        specs = [config.baseline, *config.baselines.values()]
-        self._baseline_runs = {at: runs.load_run(at) for at in specs if isinstance(at, Path)}
-        self._baselines_noted: set[str] = set()
+        self._forgotten: list[str] = []
+        self._forgot_at = 0
+        self.use_baselines(runs.ConfiguredBaselines(config))
         with ExitStack() as opened:
             opened.enter_context(lock(config.data))
-            self._database = Database(config.data)
-            opened.callback(self._database.close)
-            self.identity = self._database.identity
-            for stream in own_streams(self._database.parts):
+            self._database = database = Database(config.data)
+            opened.callback(database.close)
+            self.identity = database.identity
+            noted = self.parts(_NOTES[0]).get(_NOTES[1], b"{}")
+            self._notes = msgspec.json.decode(noted, type=_Notes)
+            self._history = History(database, config, self._notes.history_slots)
+            if horizon := self._notes.horizon or self._history.present:
+                self._clock.resume(horizon)
+            for stream, parts in own_streams(database.parts).items():
                 self.evaluator(stream)
-            self._history = History(self._database, config)
-            self._publisher = Publisher(self._history, clock)
+                self._follow_k(stream, read_header(parts)[1].k)
+            self._remove_orphans()
+            self._writer = HistoryWriter(self._history, self._history_times)
             self._opened = opened.pop_all()
 
-    @property
-    def history_error(self) -> str | None:
-        """Why the history files are falling behind, if they are."""
-        return self._publisher.error
+    def warnings(self) -> list[str]:
+        """The damage that was found since the start, and why history is behind, if it is."""
+        joins = [state_of(evaluator).join for evaluator in list(self._evaluators.values())]
+        waiting = [text for join in joins for text in join.damage]
+        return [
+            *self._database.damage,
+            *self._history.damage,
+            *waiting,
+            *filter(None, [self._writer.error]),
+        ]
+
+    def check_files(self) -> None:
+        """Raise if the database's files were deleted."""
+        self._database.check_files()
 
     def streams(self) -> list[str]:
         """The streams that have an evaluator."""
@@ -72,16 +107,30 @@ class Store:
                 problem = f"{error.problem} (stream {stream!r} in {self._config.data})"
                 raise InputError(problem, error.argument) from None
             state.keep_history(MINUTE)
+            state.horizon = partial(self._clock.horizon, seconds(self._config.label_wait, "wait"))
             self._evaluators[stream] = evaluator_of(state)
-            self._logs += logs
+            self._logs[stream] = logs
         return self._evaluators[stream]
 
+    def forget(self, stream: str) -> None:
+        """Delete a stream with the next commit. Stage it before anything else is counted."""
+        self._evaluators.pop(stream, None)
+        self._logs.pop(stream, None)
+        self._baselines_noted.discard(stream)
+        doomed = [
+            key for key in [*self._database.keys(), *self._changes] if counts_of(key[0], stream)
+        ]
+        self._changes |= dict.fromkeys([*doomed, (runs.BASELINES, stream)])
+        self._rows.append(edit_row(stream, FORGET))
+        self._forgotten.append(stream)
+
     def baseline(self, stream: str) -> Baseline | None:
-        """A stream's configured baseline. A saved run is read once, at the start."""
-        spec = self._config.baseline_of(stream)
-        if isinstance(spec, Path):
-            return counterpart(self._baseline_runs[spec], stream)
-        return spec
+        """A stream's configured baseline."""
+        return self._baselines.of(stream)
+
+    def use_baselines(self, baselines: runs.ConfiguredBaselines) -> None:
+        self._baselines = baselines
+        self._baselines_noted: set[str] = set()
 
     def parts(self, owner: str) -> Parts:
         """What an owner had committed when the store was opened."""
@@ -97,20 +146,27 @@ class Store:
 
     def stage(self, **owners: Mapping[str, bytes | None]) -> None:
         """Take every evaluator's changes, and those of other owners, for the next commit."""
+        for offered, history in self._offered:
+            self._changes |= offered
+            self._rows += history
+        self._offered = []
         for stream, evaluator in self._evaluators.items():
-            owners[stream_owner(stream)] = state_of(evaluator).changes()
-            if (taken := state_of(evaluator).take_history()).height:
+            state = state_of(evaluator)
+            owners[stream_owner(stream)] = state.changes()
+            if (taken := state.take_history()).height:
                 self._rows.append(minute_rows(stream, taken))
             if stream not in self._baselines_noted:
                 self._changes[runs.BASELINES, stream] = runs.baseline_bytes(self.baseline(stream))
                 self._baselines_noted.add(stream)
         for owner, changes in owners.items():
             self._changes |= {(owner, name): value for name, value in changes.items()}
-        for offered, history in self._offered:
-            self._changes |= offered
-            self._rows += history
-        self._offered = []
-        self._extents = [(log, log.start, log.end) for log in self._logs]
+        self._extents = [(log, log.start, log.end) for logs in self._logs.values() for log in logs]
+        horizon = int(self._clock.horizon()) // _NOTED_EVERY_SECONDS * _NOTED_EVERY_SECONDS
+        self._note(_Notes(max(horizon, self._notes.horizon), self._history.slots()))
+
+    def has_news(self) -> bool:
+        """Whether a history file has come or gone since the last `stage`."""
+        return self._notes.history_slots != self._history.slots()
 
     def commit(self) -> None:
         """Make all that was staged durable. After an OSError it is still staged."""
@@ -119,13 +175,47 @@ class Store:
         for log, _, end in self._extents:
             log.sync(end)
         self._database.commit(self._changes, outbox_entry(self._rows), self._history.published)
-        if self._rows:
-            self._publisher.wake()
+        self._writer.wake(sum(map(len, self._rows)), hurry=bool(self._forgotten))
         self._changes, self._rows = {}, []
         for log, start, _ in self._extents:
             log.discard(start)
+        while self._forgotten:
+            self._forgot_at = self._database.commits
+            shutil.rmtree(waiting_folder(self._config.data, self._forgotten.pop()), True)
+
+    def has_forgotten(self) -> bool:
+        """Whether the history files have caught up with the latest `forget`."""
+        return self._history.published >= self._forgot_at
 
     def close(self) -> None:
         """Finish the history and give up the folder. What was not committed is dropped."""
         with self._opened:
-            self._publisher.stop()
+            self._writer.stop()
+            if self.has_news():
+                self._changes = {}
+                self._note(_Notes(self._notes.horizon, self._history.slots()))
+                with suppress(OSError, StoreError):
+                    self._database.commit(self._changes, None, self._history.published)
+
+    def _note(self, notes: _Notes) -> None:
+        if notes != self._notes:
+            self._notes, self._changes[_NOTES] = notes, msgspec.json.encode(notes)
+
+    def _history_times(self) -> tuple[float, float]:
+        return self._clock(), self._clock.horizon(seconds(self._config.history_minutes, "history"))
+
+    def _follow_k(self, stream: str, before: tuple[int, ...]) -> None:
+        """A label takes its case out of `pending` at each k of the day, so it must be there."""
+        if before != self._config.k:
+            self._history.publish(*self._history_times())
+            rows = scan_history(self._config.data).filter(stream=stream)
+            self._rows.append(pending_moved(rows, before[0], self._config.k))
+
+    def _remove_orphans(self) -> None:
+        """Waiting cases that no commit knows: a kill came before it, or just after `forget`."""
+        data = self._config.data
+        known = {waiting_folder(data, stream) for stream in self._evaluators}
+        for folder in {
+            path.parent for path in data.glob(f"{WAITING}/{'[0-9a-f]' * 32}/*.log")
+        } - known:
+            shutil.rmtree(folder, True)

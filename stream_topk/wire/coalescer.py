@@ -1,66 +1,97 @@
-"""Plain messages to as few batches as their forms allow, since each count has a fixed cost."""
+"""Joins small sends into as few batches as their forms allow, since each batch has a fixed cost.
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+A producer does so before it packs, and the daemon before it counts plain messages. Take the sends
+matrix, ranks, matrix, matrix. The first is read and starts a run, and so does the second. The first
+also gave its form to the matrix buffer, which takes the last two unread. Three batches come out.
+
+Sends may change places, except that of two cases or two labels with one id the first stands. So
+cases with ids keep their order among themselves, and so do labels.
+"""
+
+from collections import deque
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_topk.batch.batch import Array, Batch
-from stream_topk.batch.slicing import concatenate, detach, form_of
+from stream_topk.batch.slicing import concatenate, detach, form_of, is_late
 from stream_topk.wire.matrix_buffer import MatrixBuffer
-from stream_topk.wire.messages import Buffer, Plain
 
-Decoded = tuple[str, Plain, Buffer]
-Joined = tuple[Batch, Array, list[Buffer]]
-"""A batch, where each of its messages ends, and those messages."""
+JOINED_BYTES = 1 << 20
 
-_LANE_BYTES = 1 << 20
+
+class Joined(NamedTuple):
+    """Several sends as one batch."""
+
+    batch: Batch
+    ends: Array
+    """Where each send ends, in cases."""
+    tags: list[Any]
+    """What was given along with each send."""
 
 
 class Coalescer:
-    """Messages keep their order: a run is in the lane or in the group, never in both."""
+    """Holds sends until `take`, which is due once `is_full`."""
 
-    def __init__(self) -> None:
-        self._lane: MatrixBuffer | None = None
-        self._group: list[Batch] = []
-        self._form: Hashable = None
-        self._frames: list[Buffer] = []
+    def __init__(self, limit: int = JOINED_BYTES) -> None:
+        self.weight = 0
+        """Roughly the bytes held, beside those in the matrix buffer."""
+        self.matrices: MatrixBuffer | None = None
+        """Offer it each send first. What it declines must be read and given to `add`."""
+        self._limit = limit
+        self._closed: deque[Joined] = deque()
+        self._runs: dict[Hashable, tuple[list[Batch], list[Any]]] = {}
+        self._forms_with_ids: dict[bool, Hashable] = {}
+        self._may_change_form = True
 
-    def join(
-        self, messages: Iterable[Decoded], refuse: Callable[[Exception, Buffer], object]
-    ) -> Iterator[Joined]:
-        """Each batch must be used before the next is asked for."""
-        for _, plain, frame in messages:
-            lane = self._lane
-            simple = plain.candidates is None and plain.ranks is None and plain.time is None
-            if lane and simple and not self._group:
-                if lane.is_full:
-                    yield from self._finish()
-                if lane.add(plain.scores, plain.labels, plain.by, plain.ids):
-                    self._frames.append(frame)
-                    continue
-            try:
-                batch = plain.batch()
-                detach(batch, copy=False)
-            except Exception as error:
-                refuse(error, frame)
-                continue
-            if batch.size:
-                form = form_of(batch)
-                if not self._group or form != self._form:
-                    yield from self._finish()
-                self._group.append(batch)
-                self._frames.append(frame)
-                self._form = form
-        if self._group and MatrixBuffer.suits(self._group[-1]):
-            self._lane = MatrixBuffer(self._group[-1], _LANE_BYTES)
-        yield from self._finish()
+    def __bool__(self) -> bool:
+        return bool(self._closed or self._runs or (self.matrices and self.matrices.ends))
 
-    def _finish(self) -> Iterator[Joined]:
-        group, frames = self._group, self._frames
-        self._group, self._frames = [], []
-        if group:
-            yield concatenate(group), np.cumsum([batch.size for batch in group]), frames
-        elif self._lane and frames:
-            batch, ends = self._lane.read()
-            self._lane.clear()
-            yield batch, ends, frames
+    @property
+    def is_full(self) -> bool:
+        return self.weight >= self._limit or bool(self.matrices and self.matrices.is_full)
+
+    def expect_more_like(self, batch: Batch) -> None:
+        """Give the matrix buffer this batch's form, if it is idle and can hold such batches."""
+        # At most once between takes, in case two forms alternate.
+        idle = not (self.matrices and self.matrices.ends)
+        if self._may_change_form and idle and MatrixBuffer.suits(batch):
+            self.matrices, self._may_change_form = MatrixBuffer(batch, self._limit), False
+
+    def add(self, batch: Batch, weight: int, tag: Any = None) -> None:
+        """Hold a detached batch of so many bytes."""
+        form = form_of(batch)
+        if batch.ids is not None:
+            late, matrices = is_late(batch), self.matrices
+            if not late and matrices and matrices.has_ids and matrices.ends:
+                self._close_runs()
+                joined = Joined(*matrices.read())
+                self.weight += detach(joined.batch)
+                matrices.clear()
+                self._closed.append(joined)
+            elif self._forms_with_ids.get(late, form) != form:
+                self._close_runs()
+            self._forms_with_ids[late] = form
+        batches, tags = self._runs.setdefault(form, ([], []))
+        batches.append(batch)
+        tags.append(tag)
+        self.weight += weight
+
+    def take(self) -> Iterator[Joined]:
+        """All that is held. Use each batch before asking for the next, which lets go of it."""
+        self._close_runs()
+        while self._closed:
+            yield self._closed[0]
+            self._closed.popleft()
+        self.weight, self._may_change_form = 0, True
+        if (matrices := self.matrices) and matrices.ends:
+            yield Joined(*matrices.read())
+            matrices.clear()
+
+    def _close_runs(self) -> None:
+        for form, (batches, tags) in list(self._runs.items()):
+            joined = Joined(concatenate(batches), np.cumsum([one.size for one in batches]), tags)
+            del self._runs[form]
+            self._closed.append(joined)
+        self._forms_with_ids.clear()

@@ -1,8 +1,8 @@
 """A shortcut for a run of small, alike score matrices, which is how model servers send.
 
-Reading a batch of one case costs many times more than counting it. A lane takes its form from one
-batch that `read_batch` accepted, and copies later ones straight into columns. It refuses nothing:
-whatever is not plainly of that form is declined untouched, and goes through `read_batch`.
+Reading a batch of one case costs many times more than counting it. The buffer takes its form from
+one batch that `read_batch` accepted, and copies later ones straight into columns. It refuses
+nothing: what is not plainly of that form is declined untouched, and goes through `read_batch`.
 """
 
 from operator import countOf
@@ -21,11 +21,14 @@ _BYTES_PER_VALUE = 16
 
 
 class MatrixBuffer:
+    """Columns for about `limit` bytes of sends that have the form of `model`."""
+
     def __init__(self, model: Batch, limit: int) -> None:
         assert model.scores is not None
-        self.waits = model.ids is not None
+        self.has_ids = self.waits = model.ids is not None
         """Its cases have ids and no labels, rather than labels and no ids."""
         self.ends: list[int] = []
+        self._tags: list[Any] = []
         self._limit, self._weight = limit, 0
         self._dtype, self._width = model.scores.dtype, model.scores.shape[1]
         self._row_bytes = self._width * self._dtype.itemsize
@@ -47,8 +50,8 @@ class MatrixBuffer:
     def is_full(self) -> bool:
         return self._weight >= self._limit
 
-    def add(self, scores: Any, labels: Any, by: Any, ids: Any) -> bool:
-        """Take these arguments of `update`, if they fit. Never call it on a full lane."""
+    def add(self, scores: Any, labels: Any, by: Any, ids: Any, tag: Any = None) -> bool:
+        """Take these arguments of `update`, if they fit. Never call it on a full buffer."""
         if type(scores) is list:
             scores = plain_rectangle(scores, self._most * self._width)
         if type(scores) is not np.ndarray or scores.dtype is not self._dtype:
@@ -75,12 +78,14 @@ class MatrixBuffer:
         self._scores[start : start + size] = scores
         for column, values in columns:
             column[start:] = values
+        if tag is not None:
+            self._tags.append(tag)
         self.ends.append(start + size)
         self._weight += size * (self._row_bytes + _BYTES_PER_VALUE * len(columns))
         return True
 
-    def read(self) -> tuple[Batch, Array]:
-        """The cases so far and where each send ends. The scores are good until the next `add`."""
+    def read(self) -> tuple[Batch, Array, list[Any]]:
+        """The cases, where each send ends, and their tags. The scores last until the next `add`."""
         size = self.ends[-1]
         keys = self._keys[:size]
         positions = np.full(size, NO_LABEL) if self.waits else np.fromiter(keys, np.int64, size)
@@ -91,10 +96,10 @@ class MatrixBuffer:
             name: column[:size] if self._kinds[name] is str else np.fromiter(column, np.int64, size)
             for name, column in self._strata.items()
         }
-        return batch, np.array(self.ends)
+        return batch, np.array(self.ends), self._tags
 
     def clear(self) -> None:
-        self.ends, self._weight = [], 0
+        self.ends, self._tags, self._weight = [], [], 0
 
 
 def _is_whole(column: Any) -> bool:

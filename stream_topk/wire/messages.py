@@ -1,6 +1,7 @@
 """The messages of docs/protocol.md: headers, replies, and the plain JSON or MessagePack batch."""
 
 import json
+import math
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import msgspec
@@ -26,10 +27,10 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 class OversizedError(InputError):
-    pass
+    """A message is past a limit of size."""
 
 
-class Header(Struct, omit_defaults=True, gc=False):
+class MessageHeader(Struct, omit_defaults=True, gc=False):
     """The first frame. With no second frame it is a ping, and `seq` is the next to be sent."""
 
     v: int
@@ -45,9 +46,13 @@ class Header(Struct, omit_defaults=True, gc=False):
     """Seconds that the message has waited at the producer."""
     dropped: Count = 0
     """Cases that the producer discarded since it last said so."""
+    more: bool = False
+    """The send goes on in the next message, and none of it may count before its last."""
 
 
 class Refusal(Struct, gc=False):
+    """Why a numbered message was not counted."""
+
     seq: int
     reason: str
 
@@ -61,6 +66,8 @@ class Terms(Struct, frozen=True):
 
 
 class Reply(Struct, kw_only=True):
+    """The daemon's one kind of answer to a producer."""
+
     v: int = PROTOCOL_VERSION
     acked: int = 0
     """Messages up to this one are durable, or durably refused."""
@@ -83,7 +90,7 @@ else:
         _Value = _Scalar | list[_Value] | dict[Any, _Value]
 
 
-class Plain(Struct, forbid_unknown_fields=True):
+class PlainBatch(Struct, forbid_unknown_fields=True):
     """The arguments of `update`, and a stream."""
 
     scores: _Value = None
@@ -95,6 +102,9 @@ class Plain(Struct, forbid_unknown_fields=True):
     ids: _Value = None
     stream: str | None = None
 
+    def may_be_a_bare_matrix(self) -> bool:
+        return self.candidates is None and self.ranks is None and self.time is None
+
     def batch(self) -> Batch:
         """Cases; or late labels, when there are ids and nothing to rank."""
         ranked = self.scores, self.candidates, self.ranks
@@ -105,8 +115,9 @@ class Plain(Struct, forbid_unknown_fields=True):
         return batch
 
 
-_HEADER_DECODERS = msgspec.msgpack.Decoder(Header), msgspec.json.Decoder(Header)
-_PLAIN_MESSAGEPACK, _PLAIN_JSON = msgspec.msgpack.Decoder(Plain), msgspec.json.Decoder(Plain)
+_HEADER_DECODERS = msgspec.msgpack.Decoder(MessageHeader), msgspec.json.Decoder(MessageHeader)
+_PLAIN_MESSAGEPACK = msgspec.msgpack.Decoder(PlainBatch)
+_PLAIN_JSON = msgspec.json.Decoder(PlainBatch)
 UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError, OverflowError, TypeError)
 
 
@@ -114,7 +125,7 @@ def is_json(frame: Buffer) -> bool:
     return not frame or frame[0] not in _MESSAGEPACK_MAPS
 
 
-def read_header(frame: Buffer) -> Header:
+def read_header(frame: Buffer) -> MessageHeader:
     if len(frame) > MAX_HEADER_BYTES:
         raise InputError(f"longer than {MAX_HEADER_BYTES} bytes", "header")
     try:
@@ -128,21 +139,25 @@ def read_header(frame: Buffer) -> Header:
     return header
 
 
-def check_stream(name: Any) -> str:
-    if not (isinstance(name, str) and 0 < len(name) <= MAX_STREAM_NAME and name.isprintable()):
+def is_stream_name(name: Any) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= MAX_STREAM_NAME and name.isprintable()
+
+
+def check_stream(name: str) -> str:
+    if not is_stream_name(name):
         raise InputError(
             f"{name!r:.60} is not 1 to {MAX_STREAM_NAME} printable characters", "stream"
         )
     return name
 
 
-def read_plain(frame: Buffer) -> Plain:
+def read_plain(frame: Buffer) -> PlainBatch:
     if len(frame) > MAX_PLAIN_BYTES:
         raise OversizedError(f"longer than {MAX_PLAIN_BYTES:,} bytes; send fewer cases", "message")
     try:
         return _read_json(bytes(frame)) if is_json(frame) else _PLAIN_MESSAGEPACK.decode(frame)
     except UNDECODABLE as error:
-        keys = ", ".join(Plain.__struct_fields__)
+        keys = ", ".join(PlainBatch.__struct_fields__)
         raise InputError(
             f"{error!s:.200}; send one JSON or MessagePack object, with keys among {keys}",
             "message",
@@ -154,8 +169,25 @@ def late_batch(ids: Any, labels: Any) -> Batch:
     return Batch(len(late.ids), labels=late.labels, ids=late.ids)
 
 
-def _read_json(text: bytes) -> Plain:
-    text = text.removeprefix(_BYTE_ORDER_MARK)
+def _read_json(text: bytes) -> PlainBatch:
+    plain = _decode_json(text.removeprefix(_BYTE_ORDER_MARK))
+    names = plain.candidates
+    is_matrix = names is None or (type(names) is list and list not in map(type, names))
+    # JavaScript writes NaN as null. Read as padding, it would let a broken case count as a hit.
+    if is_matrix and type(plain.scores) is list and b"null" in text:
+        plain.scores = _null_as_nan(plain.scores)
+    return plain
+
+
+def _null_as_nan(scores: list[Any]) -> list[Any]:
+    if list in map(type, scores):
+        return [_null_as_nan(row) if type(row) is list else row for row in scores]
+    if None not in scores or dict in map(type, scores):
+        return scores
+    return [math.nan if score is None else score for score in scores]
+
+
+def _decode_json(text: bytes) -> PlainBatch:
     try:
         return _PLAIN_JSON.decode(text)
     except msgspec.DecodeError:

@@ -2,18 +2,24 @@
 
 Only the next number is ever accepted: after a reconnect, newer messages can arrive before the lost
 ones. A producer's progress is committed together with the counts, and acknowledged only afterwards.
+
+Forgetting a producer that missed an acknowledgement would count its resend twice. So the first to
+be forgotten are those that said goodbye. One that just vanished, as a killed worker does, is kept
+for a day, unless ten times the usual number are kept. A newcomer never waits for either.
 """
 
+import math
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import msgspec
 
-from stream_topk.wire.messages import Header, Refusal
+from stream_topk.wire.messages import MessageHeader, Refusal
 
 KEPT_REFUSALS = 8
 ABANDONED_SECONDS = 86400
-"""After this long, a producer that vanished unacknowledged may be forgotten to make room."""
+OVERFLOW = 10
+"""How many times `most` may be remembered, rather than forget one that vanished lately."""
 
 
 class Progress(msgspec.Struct, frozen=True, gc=False):
@@ -31,8 +37,12 @@ _UNKNOWN = Progress(0, 0.0)
 
 
 class Sequences:
-    def __init__(self, most: int, parts: Mapping[str, bytes]) -> None:
-        self._most = most
+    """The progress of about `most` producers. `horizon` gives the time that has surely come."""
+
+    def __init__(
+        self, most: int, parts: Mapping[str, bytes], horizon: Callable[[], float] = lambda: math.inf
+    ) -> None:
+        self._most, self._horizon = most, horizon
         stored = {name: msgspec.json.decode(part, type=Progress) for name, part in parts.items()}
         self._current = OrderedDict(sorted(stored.items(), key=lambda item: item[1].seen))
         self._settled = OrderedDict.fromkeys(n for n, p in self._current.items() if p.settled)
@@ -46,11 +56,15 @@ class Sequences:
     def __contains__(self, producer: str) -> bool:
         return producer in self._current
 
-    def admit(self, header: Header, now: float) -> bool:
+    def admit(self, header: MessageHeader, now: float) -> bool:
         """Take note of a message's sender. False if there is no room for another producer."""
         known = self._current.get(header.producer)
         if known is None:
-            if len(self._current) >= self._most and not self._forget_one(now):
+            # Two at most, so that a crowd of vanished workers drains away without a stall.
+            for _ in range(2):
+                if len(self._current) >= self._most:
+                    self._forget_one(now)
+            if len(self._current) >= self._most * OVERFLOW:
                 return False
         elif header.first <= known.received or (
             header.first == known.received + 1 and known.settled
@@ -63,7 +77,7 @@ class Sequences:
     def next(self, producer: str) -> int:
         return self._current.get(producer, _UNKNOWN).received + 1
 
-    def advance(self, header: Header, now: float, refusal: str | None = None) -> None:
+    def advance(self, header: MessageHeader, now: float, refusal: str | None = None) -> None:
         """Use up the next number. A refused message does too, so it cannot block the rest."""
         refusals = [
             old for old in self._current[header.producer].refusals if old.seq >= header.first
@@ -96,16 +110,18 @@ class Sequences:
         else:
             self._settled.pop(producer, None)
 
-    def _forget_one(self, now: float) -> bool:
+    def _forget_one(self, now: float) -> None:
         producer = next(iter(self._settled or self._current))
         progress = self._current[producer]
-        if not progress.settled and now - progress.seen < ABANDONED_SECONDS:
-            return False
+        abandoned = min(now, self._horizon()) - progress.seen >= ABANDONED_SECONDS
+        crowded = len(self._current) >= self._most * OVERFLOW
+        answered = self.durable(producer).received == progress.received
+        if not (progress.settled or abandoned or (crowded and answered)):
+            return
         del self._current[producer]
         self._settled.pop(producer, None)
         self._changed[producer] = None
         self.forgotten += 1
-        return True
 
 
 def stored(changes: Mapping[str, Progress | None]) -> dict[str, bytes | None]:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from stream_topk import Config, Monitor, Producer
+from stream_topk.store.clock import Clock
 from stream_topk.store.runs import load_run, read_history
 from stream_topk.store.store import Store
 from tests.bench.resources import apart, megabytes, on_disk, resident
@@ -52,7 +53,7 @@ def ninety_days(folder, seed):
     random, config, size = np.random.default_rng(seed), Config(data=folder), 1000
     now = start = time.time() - 90 * DAY
     table("90 simulated days, 20 strata, late labels", "day", "memory", "disk", "files", "waiting")
-    with closing(Store(config, lambda: now)) as store:
+    with closing(Store(config, Clock(lambda: now, lambda: now))) as store:
         monitor, ids = Monitor(config, evaluator_for=store.evaluator), np.zeros(0, np.int64)
         for step in range(1, 90 * 24 + 1):
             now = start + step * 3600

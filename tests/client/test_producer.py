@@ -189,7 +189,7 @@ def test_large_messages_that_went_missing_are_sent_again_intact(tmp_path):
             if turn == 15:
                 daemon.engine.intake.problem = "not now"
             if turn == 20:
-                wait_until(lambda: producer._outbox.links[0].error)
+                wait_until(lambda: producer._queue.links[0].error)
                 daemon.engine.intake.problem = None
         producer.flush()
         rows = daemon.wait_for_cases(4000).filter(window="all", by="turn", k=1)

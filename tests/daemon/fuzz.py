@@ -117,7 +117,7 @@ def one_life(messages, bodies, rng, fates):
     monitor, now = Monitor(CONFIG), 1.7e9
     intake = Intake(CONFIG, monitor, Sequences(CONFIG.max_producers, {}), {})
     intake.problem = None
-    dialogue, after = Acknowledger(CONFIG, intake), {}
+    acknowledger, after = Acknowledger(intake), {}
     for number in range(1, messages + 1):
         now += 0.1
         body, before, counters = mutated(rng.choice(bodies), rng), after, dict(intake.counters)
@@ -126,12 +126,10 @@ def one_life(messages, bodies, rng, fates):
             intake.take_plain("pull", [body], now)
         else:
             header = mutated(header, rng) if rng.random() < 0.05 else header
-            dialogue.receive([(b"route", [header, memoryview(bytearray(body))])], now)
+            acknowledger.receive([(b"route", [header, memoryview(bytearray(body))])], now)
         after = totals(monitor, now)
         grown = {name: count - counters[name] for name, count in intake.counters.items()}
-        if grown["refused_batches"]:
-            reason = intake.refused[-1].reason
-            assert "could not count" not in reason, (reason, body)
+        assert not intake.faults.count, (intake.faults.warning(), body)
         fates[
             "counted" if grown["batches"] else "refused" if grown["refused_batches"] else "ignored"
         ] += 1

@@ -8,7 +8,7 @@ import zmq
 
 from stream_topk.batch.batch import as_list
 from stream_topk.wire.packed import pack, unpack
-from tests.daemons import Embedded, overall
+from tests.daemons import Embedded, overall, wait_until
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,18 +56,66 @@ def test_only_the_next_number_counts_and_that_survives_a_restart(tmp_path, conne
     assert wanted.items() <= counters.items()
 
 
-def test_at_the_cap_only_a_producer_that_saw_its_acknowledgements_is_forgotten(tmp_path, connect):
-    with Embedded(tmp_path, max_producers=1) as daemon:
-        old, new = (Speaker(connect(zmq.DEALER, daemon.address), name) for name in "ab")
-        old.deliver(1, {"ranks": [1]})
-        assert "max_producers" in new.ask(1, {"ranks": [1]})["error"]
-        old.ask(2, first=2)
+def test_at_the_cap_a_producer_that_said_goodbye_is_forgotten_first(tmp_path, connect):
+    with Embedded(tmp_path, max_producers=2) as daemon:
+        silent, polite, new = (Speaker(connect(zmq.DEALER, daemon.address), name) for name in "abc")
+        silent.deliver(1, {"ranks": [1]})
+        polite.deliver(1, {"ranks": [1]})
+        polite.ask(2, first=2)
         new.deliver(1, {"ranks": [1]})
-        new.ask(2, first=2)
-        old.deliver(2, {"ranks": [1]}, first=2)
-        daemon.wait_for_cases(3)
+        silent.deliver(1, {"ranks": [1]})  # It missed its acknowledgement.
+        polite.deliver(2, {"ranks": [1]}, first=2)
+        daemon.wait_for_cases(4)
         counters = daemon.counters()
-    assert (counters["refused_producers"], counters["forgotten_producers"]) == (1, 2)
+    assert (counters["repeated_messages"], counters["forgotten_producers"]) == (1, 1)
+
+
+def test_ten_thousand_workers_that_vanished_lock_nobody_out(tmp_path, connect):
+    with Embedded(tmp_path) as daemon:
+        socket = connect(zmq.DEALER, daemon.address)
+        for worker in range(10_000):
+            header = {"v": 1, "producer": f"worker {worker}", "seq": 1, "commit": False}
+            socket.send_multipart([json.dumps(header).encode(), b""])
+        wait_until(lambda: daemon.counters()["messages"] == 10_000)
+        Speaker(connect(zmq.DEALER, daemon.address), "next").deliver(1, {"ranks": [1]})
+        daemon.wait_for_cases(1)
+
+
+def test_any_number_of_vanished_workers_takes_bounded_room(tmp_path, connect):
+    with Embedded(tmp_path, max_producers=1) as daemon:
+        socket = connect(zmq.DEALER, daemon.address)
+        for worker in range(25):
+            Speaker(socket, f"worker {worker}").deliver(1, {"ranks": [1]})
+        daemon.wait_for_cases(25)
+        assert daemon.engine.health()["gauges"]["producers"] == 10
+
+
+def test_the_pieces_of_a_send_count_together_or_not_at_all(tmp_path, connect):
+    def piece(atoms):
+        return {"ranks": [1], "by": {"atoms": [atoms]}}
+
+    def send(seq, body, **fields):
+        header = {"v": 1, "producer": "a", "seq": seq, "more": True} | fields
+        speaker.socket.send_multipart([json.dumps(header).encode(), json.dumps(body).encode()])
+
+    with Embedded(tmp_path, bins={"atoms": [19]}) as daemon:
+        speaker = Speaker(connect(zmq.DEALER, daemon.address), "a")
+        send(1, piece("7"))
+        send(2, piece("8"))
+        reply = speaker.ask(3)
+        assert (reply["acked"], reply["next"]) == (0, 3)
+        daemon.restart()
+        speaker = Speaker(connect(zmq.DEALER, daemon.address), "a")
+        assert speaker.ask(3, piece("9"))["next"] == 1
+        send(1, piece("7"))
+        send(2, piece("8"))
+        assert speaker.deliver(3, piece("9"))["refused"] == []
+        for first, bad in [(4, piece("many")), (7, {"ranks": [0]}), (10, {"ranks": [1]})]:
+            send(first, piece("7"), first=first)
+            send(first + 1, bad, first=first)
+            refused = speaker.deliver(first + 2, piece("9"), first=first)["refused"]
+            assert [each["seq"] for each in refused] == [first + 2]
+    assert overall(daemon.snapshot())["n"][0] == 3
 
 
 def test_a_message_that_waited_is_dated_when_it_was_sent(tmp_path, connect):

@@ -2,6 +2,7 @@ import asyncio
 import json
 import signal
 import time
+import zlib
 
 import msgspec
 import numpy as np
@@ -19,7 +20,7 @@ NAN, INFINITY = float("nan"), float("inf")
 PLAIN = [
     *[{"scores": [[0.1, 0.7, 0.2]], "labels": [label], "by": {"r": "eu"}} for label in range(3)],
     {"scores": [0.5, 0.5, 0.1], "labels": 1, "by": {"r": ["NaN"]}},
-    {"scores": [[NAN, 1, 2], [-INFINITY, None, 2]], "labels": [2, 2], "by": {"r": None}},
+    {"scores": [[NAN, 1, 2], [-INFINITY, 1, 2]], "labels": [2, 2], "by": {"r": None}},
     {"scores": [{"a": 0.2, "b": 0.8}], "labels": ["a"], "time": "2024-01-01T00:00:00Z"},
     {"ranks": [1, None, 4]},
     {"ids": ["early"], "labels": [0]},
@@ -35,7 +36,7 @@ def test_plain_json_and_messagepack_count_as_update_does(tmp_path, connect):
         push = connect(zmq.PUSH, daemon.pull)
         publisher.recv()  # The daemon's subscription.
         expected = counted(PLAIN * 2)
-        for _ in range(2):  # The second time round, the first messages take the lane.
+        for _ in range(2):  # The second time round, the first messages are taken unread.
             batches = daemon.counters()["batches"] + 2 * len(PLAIN)
             for batch in PLAIN:
                 push.send(b"\xef\xbb\xbf " + json.dumps(batch).encode())
@@ -43,6 +44,38 @@ def test_plain_json_and_messagepack_count_as_update_does(tmp_path, connect):
             wait_until(lambda batches=batches: daemon.counters()["batches"] == batches)
         for stream in ("default", "packed"):
             assert_same(daemon.wait_for_cases(expected["n"][0], stream=stream), expected, stream)
+
+
+@pytest.mark.parametrize(
+    ("text", "invalid"),
+    [
+        (b'{"scores": [[null, 1, 2], [0, 1, 2]], "labels": [2, 2]}', 1),
+        (b'{"scores": [null, 1, 2], "labels": 2}', 1),
+        (b'{"scores": [[[null, 1], [null, null]]], "labels": [[1, 1]]}', 2),
+        (b'{"scores": [[null, 1]], "candidates": ["a", "b"], "labels": ["b"]}', 1),
+        (b'{"scores": [[null, 1], [NaN, 1]], "labels": [1, 1]}', 2),
+        (b'{"scores": [[null, 1]], "candidates": [["a", "b"]], "labels": ["b"]}', 0),
+        (b'{"scores": [{"a": null, "b": 1}], "labels": ["b"]}', 0),
+    ],
+)
+def test_a_json_null_is_invalid_in_a_matrix_and_padding_in_lists(binned, connect, text, invalid):
+    stream, sent = f"null {zlib.crc32(text)}", json.loads(text)
+    connect(zmq.PUSH, binned.pull).send(text[:-1] + b', "stream": "%s"}' % stream.encode())
+    cases = np.size(sent["labels"])
+    row = overall(binned.wait_for_cases(cases, stream=stream), stream).row(0, named=True)
+    assert (row["invalid"], row["hits"]) == (invalid, cases - invalid)
+
+
+def test_refusals_are_kept_by_stream_through_a_restart(tmp_path, connect):
+    with Embedded(tmp_path, max_refused=2) as daemon:
+        push = connect(zmq.PUSH, daemon.pull)
+        for stream in ["quiet", *["noisy"] * 5]:
+            push.send_json({"ranks": [0], "stream": stream})
+        wait_until(lambda: daemon.counters()["refused_batches"] == 6)
+        daemon.restart()
+        assert daemon.json("/api/v1/health")["refused_by_stream"] == {"quiet": 1, "noisy": 5}
+        assert len(daemon.json("/api/v1/refused")) == 3
+        assert [row["stream"] for row in daemon.json("/api/v1/refused?stream=quiet")] == ["quiet"]
 
 
 @pytest.mark.parametrize(
@@ -66,6 +99,7 @@ def test_plain_json_and_messagepack_count_as_update_does(tmp_path, connect):
 )
 def test_a_bad_plain_message_is_refused_whole_and_kept(binned, connect, frames, cause):
     before, push = binned.counters(), connect(zmq.PUSH, binned.pull)
+    counted_before = overall(binned.snapshot())["n"].max() or 0
     for message in ([b'{"ranks": [1], "by": {"atoms": "3"}}'], frames) * 2:
         push.send_multipart(message)
     wanted = {"refused_batches": before["refused_batches"] + 2, "cases": before["cases"] + 2}
@@ -73,7 +107,7 @@ def test_a_bad_plain_message_is_refused_whole_and_kept(binned, connect, frames, 
     kept = wait_until(lambda: binned.json("/api/v1/refused"))
     assert cause in kept[-1]["reason"]
     assert len(kept) <= 3
-    binned.wait_for_cases(wanted["cases"])
+    binned.wait_for_cases(counted_before + 2)
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,4 @@
+import os
 import shutil
 import threading
 from collections import Counter
@@ -11,7 +12,8 @@ from stream_topk.database.sqlite import Database
 from stream_topk.errors import StoreError
 from stream_topk.settings.daemon import Config
 from stream_topk.store.history import files as history_module
-from stream_topk.store.history.files import History, outbox_entry
+from stream_topk.store.history.edits import EXPIRE_PENDING, FORGET, edit_row
+from stream_topk.store.history.files import History, outbox_entry, scan_history
 from stream_topk.store.history.rollup import COUNTS, minute_rows, summed
 
 DAY = 86400
@@ -188,9 +190,54 @@ def test_files_that_do_not_fit_the_database_are_refused(database, tmp_path_facto
     shutil.copytree(database.folder / "history", other.folder / "history")
     with pytest.raises(StoreError, match="the database beside it"):
         History(other, Config())
-    (database.folder / "history" / "days-00.parquet").write_bytes(b"PAR1 and no more")
-    with pytest.raises(StoreError, match=r"days-00\.parquet is damaged"):
-        History(database, Config())
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_a_harmed_file_is_named_and_set_aside_and_never_misread(database, running):
+    history, dice = History(database, Config()), np.random.default_rng(0)
+    queue(database, [START + DAY], n=1000)
+    path = database.folder / "history" / "days-00.parquet"
+    for turn in range(30):
+        queue(database, [START], n=7)
+        history.publish(START + DAY)
+        database.commit({}, None, history.published)
+        content = bytearray(path.read_bytes())
+        content[dice.choice(np.flatnonzero(content))] ^= 1 << dice.integers(8)
+        path.write_bytes(content if turn % 10 else content[:turn])
+        os.utime(path, (turn, turn))
+        with pytest.raises(StoreError, match=r"days-00\.parquet is damaged"):
+            scan_history(database.folder)
+        assert scan_history(database.folder, skip_damaged=True).collect()["n"].sum() == 1000
+        assert history.is_disturbed()
+        history = history if running else History(database, Config())
+        history.publish(START + DAY)
+        assert "days-00.parquet is damaged" in history.damage.pop()
+        assert total(database) == 1000
+    assert len(list(database.folder.glob("set-aside-*/days-00.parquet"))) == 30
+
+
+@pytest.mark.parametrize("published_before", [True, False])
+def test_an_edit_changes_the_rows_before_it_and_only_once(database, published_before):
+    def sums():
+        History(database, Config()).publish(START + DAY)
+        return scan(database).select(pl.sum("n", "pending", "expired")).collect().row(0)
+
+    queue(database, [START, START + DAY])
+    if published_before:
+        sums()
+    database.commit({}, outbox_entry([edit_row("default", EXPIRE_PENDING), edit_row("b", FORGET)]))
+    queue(database, [START], n=10)
+    assert sums() == sums() == (12, 20, 28)
+    database.commit({}, outbox_entry([edit_row("default", FORGET)]))
+    queue(database, [START], n=100)
+    assert sums() == sums() == (100, 200, 200)
+
+
+def test_nothing_rolls_up_beyond_the_horizon(database):
+    history = History(database, Config())
+    queue(database, [START, START + 32 * DAY])
+    history.publish(START + 32 * DAY, horizon=START + 3)
+    assert scan(database).collect()["seconds"].to_list() == [60, 60]
 
 
 def test_history_goes_on_after_its_folder_is_deleted(database):

@@ -120,10 +120,10 @@ ROW, EU = np.float32([[0.1, 0.9]]), {"region": "eu"}
         (ROW, [0], {"region": ["eu", "us"]}, None),
     ],
 )
-def test_a_lane_leaves_anything_unusual_to_the_reader(send):
-    lane = MatrixBuffer(read_batch(ROW, [1], by=EU), 1000)
-    assert not lane.add(*send)
-    assert lane.add(ROW[0], np.int64(1), {"region": ["us"]}, None)
-    batch, ends = lane.read()
+def test_the_matrix_buffer_leaves_anything_unusual_to_the_reader(send):
+    buffer = MatrixBuffer(read_batch(ROW, [1], by=EU), 1000)
+    assert not buffer.add(*send)
+    assert buffer.add(ROW[0], np.int64(1), {"region": ["us"]}, None)
+    batch, ends, _ = buffer.read()
     assert (batch.scores == ROW).all()
     assert (batch.labels.values.tolist(), batch.by, ends.tolist()) == ([1], {"region": ["us"]}, [1])

@@ -11,8 +11,7 @@ import msgspec
 
 from stream_topk.daemon.receive.intake import Intake
 from stream_topk.errors import InputError
-from stream_topk.settings.daemon import Config
-from stream_topk.wire.messages import Buffer, Header, Reply, Terms, is_json, read_header
+from stream_topk.wire.messages import Buffer, MessageHeader, Reply, is_json, read_header
 from stream_topk.wire.sequence import Progress
 
 Addressed = tuple[bytes, bytes]
@@ -26,11 +25,13 @@ class _Contact(NamedTuple):
 
 
 class Acknowledger:
-    def __init__(self, config: Config, intake: Intake) -> None:
+    """Decides which messages are taken, and what each producer is told."""
+
+    def __init__(self, intake: Intake) -> None:
         self._intake, self._sequences = intake, intake.sequences
-        self._terms = Terms(config.depth, config.match is not None, config.dedupe)
+        self._terms = intake.terms
         self._contacts: dict[str, _Contact] = {}
-        self._no_room = f"{config.max_producers:,} producers are active; raise max_producers"
+        self._no_room = "too many producers came at once; raise max_producers"
 
     def receive(
         self, messages: Iterable[tuple[bytes, list[Buffer]]], now: float
@@ -66,32 +67,30 @@ class Acknowledger:
         return replies
 
     def _answer(
-        self, header: Header, contact: _Contact, body: Buffer | None, now: float
+        self, header: MessageHeader, contact: _Contact, body: Buffer | None, now: float
     ) -> Reply | None:
-        counters = self._intake.counters
-        if self._intake.problem is not None:
-            return Reply(error=self._intake.problem, round=header.round, terms=self._terms)
+        intake, counters = self._intake, self._intake.counters
+        if problem := intake.problem or intake.faults.reason_to_wait(header.producer):
+            return Reply(error=problem, round=header.round, terms=self._terms)
         if not self._sequences.admit(header, now):
             counters["refused_producers"] += 1
             return Reply(error=self._no_room, round=header.round, terms=self._terms)
         self._contacts[header.producer] = contact
-        expected = self._sequences.next(header.producer)
+        expected = intake.expected(header.producer)
         if body is not None and header.seq == expected:
-            counters["messages"] += 1
-            counters["bytes"] += len(body)
-            self._sequences.advance(header, now, self._intake.take_numbered(header, body, now))
+            intake.take_numbered(header, body, now)
             return None
-        reply = self._state(header.producer, contact)
+        reply = self._state(header.producer, contact, expected)
         reply.resend = header.seq > expected
         counters["resend_requests"] += reply.resend
         counters["repeated_messages"] += body is not None and header.seq < expected
         return reply
 
-    def _state(self, producer: str, contact: _Contact) -> Reply:
+    def _state(self, producer: str, contact: _Contact, expected: int = 0) -> Reply:
         durable = self._sequences.durable(producer)
         return Reply(
             acked=durable.received,
-            next=self._sequences.next(producer),
+            next=expected or self._sequences.next(producer),
             round=contact.round,
             refused=durable.refusals,
             terms=self._terms,

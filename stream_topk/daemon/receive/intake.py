@@ -1,27 +1,41 @@
 """Messages to counts. No I/O; every method runs on the worker thread.
 
-A refused send changes no count, and never takes with it the sends that shared its message.
+A refused send changes no count, and never takes with it the sends that shared its message. Only an
+`InputError` is a refusal. Any other error is the daemon's own, and goes to `faults`.
 """
 
-import logging
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
-from itertools import groupby
-from operator import itemgetter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from stream_topk.batch.batch import Array, Batch, LateLabels
-from stream_topk.batch.slicing import encodable, is_late, take
+from stream_topk.batch.slicing import detach, encodable, is_late, take
+from stream_topk.daemon.faults import Faults, HalfCountedError
+from stream_topk.daemon.receive.pieces import Pieces
+from stream_topk.daemon.receive.refusals import (
+    EXCERPT_BYTES,
+    MAX_REASON_LENGTH,
+    Refusals,
+    RefusedBatch,
+)
 from stream_topk.errors import InputError, StoreError
 from stream_topk.monitor.monitor import Monitor
 from stream_topk.settings.daemon import Config
 from stream_topk.settings.names import DEFAULT_STREAM
-from stream_topk.wire.coalescer import Coalescer, Decoded
-from stream_topk.wire.messages import Buffer, Header, OversizedError, check_stream, read_plain
+from stream_topk.wire.coalescer import Coalescer
+from stream_topk.wire.messages import (
+    Buffer,
+    MessageHeader,
+    OversizedError,
+    PlainBatch,
+    Terms,
+    check_stream,
+    is_stream_name,
+    read_plain,
+)
 from stream_topk.wire.packed import is_packed, unpack
 from stream_topk.wire.sequence import Sequences
 
@@ -39,21 +53,6 @@ COUNTERS = (
     "refused_streams",
     "refused_producers",
 )
-EXCERPT_BYTES = 2000
-MAX_REASON_LENGTH = 1000
-
-_LOGGED_PER_SECOND = 10
-# These mean that the process is unwell, not the batch. It stops, and restarts from the last commit.
-_FATAL = (OSError, MemoryError, StoreError)
-log = logging.getLogger("stream_topk.daemon")
-
-
-class Refused(msgspec.Struct):
-    time: float
-    source: str
-    stream: str
-    reason: str
-    excerpt: str
 
 
 class _Stored(msgspec.Struct):
@@ -70,92 +69,132 @@ class _Origin(NamedTuple):
 
 
 class Intake:
+    """Counts what the sockets deliver, and keeps the daemon's counters."""
+
     def __init__(
-        self, config: Config, monitor: Monitor, sequences: Sequences, parts: Mapping[str, bytes]
+        self,
+        config: Config,
+        monitor: Monitor,
+        sequences: Sequences,
+        parts: Mapping[str, bytes],
+        faults: Faults | None = None,
     ) -> None:
-        self.monitor, self.sequences = monitor, sequences
+        self.monitor, self.sequences, self.faults = monitor, sequences, faults or Faults()
         self.problem: str | None = "starting"
         """Why no batch is being accepted."""
         stored = msgspec.json.decode(parts.get("counters", b"{}"), type=_Stored)
         self.counters = dict.fromkeys(COUNTERS, 0) | stored.counters
         self.last_batch_at = stored.last_batch_at
-        refused = msgspec.json.decode(parts.get("refused", b"[]"), type=list[Refused])
-        self.refused = deque(refused, maxlen=config.max_refused)
+        self.refused = Refusals(config.max_refused, parts)
+        self.half_counted = False
+        """A fault came in the middle of counting, so nothing more may be committed."""
         self.touched: set[str] = set()
         """Streams whose counts have changed since they were last published."""
+        self.terms = Terms(config.depth, config.match is not None, config.dedupe)
+        self.pieces = Pieces(self.terms)
         self._max_streams = config.max_streams
         self._saved = dict(self.counters)
-        self._logged = (0, 0)
         self._coalescer = Coalescer()
 
-    def take_numbered(self, header: Header, body: Buffer, now: float) -> str | None:
-        """Count a producer's next message. Returns the reason if any of it was refused."""
-        self.counters["dropped_cases"] += header.dropped
-        if not body:
-            return None
+    def expected(self, producer: str) -> int:
+        """The only number that is taken from a producer."""
+        return self.pieces.after(producer, self.sequences.next(producer))
+
+    def take_numbered(self, header: MessageHeader, body: Buffer, now: float) -> None:
+        """Count or refuse the expected message, and use up its number. A fault does neither."""
         origin = _Origin(header.producer, header.stream, now, now - header.delay)
+        refusal = None
         try:
-            if is_packed(body):
-                batch, ends = unpack(body)
-            else:
-                plain = read_plain(body)
-                origin = origin if plain.stream is None else origin._replace(stream=plain.stream)
-                batch = plain.batch()
-                ends = np.array([batch.size])
+            origin, batch, ends = self._read(origin, header, body)
+        except InputError as error:
+            refusal = self.refuse(_as_named_in(body, origin), error, body)
         except Exception as error:
-            return self.refuse(origin, error, body)
-        return self._count(origin, batch, ends, [body] * len(ends)) if batch.size else None
+            self.pieces.discard(header.producer)
+            self.faults.note(origin.source, origin.stream, error)
+            return
+        else:
+            if batch.size:
+                refusal = self._count(origin, batch, ends, [body] * len(ends))
+        self.counters["messages"] += 1
+        self.counters["bytes"] += len(body)
+        if not header.more:
+            self.counters["dropped_cases"] += header.dropped
+            self.sequences.advance(header, now, refusal)
+            self.faults.clear(header.producer)
 
     def take_plain(self, source: str, frames: Iterable[Buffer], now: float) -> None:
-        """Count messages from a plain socket, joining neighbours of one form."""
-        usual = _Origin(source, DEFAULT_STREAM, now, now)
-        for stream, run in groupby(self._decoded(usual, frames), key=itemgetter(0)):
-            origin = usual._replace(stream=stream)
-            for batch, ends, bodies in self._coalescer.join(run, partial(self.refuse, origin)):
-                self._count(origin, batch, ends, bodies)
+        """Count messages from a plain socket, joining those of one form."""
+        origin = unnamed = _Origin(source, DEFAULT_STREAM, now, now)
+        for frame in frames:
+            try:
+                plain = read_plain(frame)
+            except InputError as error:
+                self.refuse(unnamed, error, frame)
+                continue
+            stream = DEFAULT_STREAM if plain.stream is None else plain.stream
+            if stream != origin.stream or self._coalescer.is_full:
+                self._count_gathered(origin)
+                origin = origin._replace(stream=stream)
+            try:
+                self._gather(plain, frame)
+            except InputError as error:
+                self.refuse(origin, error, frame)
+            except Exception as error:
+                self.faults.note(source, stream, error)
+        self._count_gathered(origin)
 
     def refuse_frames(self, source: str, error: InputError, frame: Buffer, now: float) -> str:
         """Refuse a message that is too malformed to belong to any stream."""
         return self.refuse(_Origin(source, DEFAULT_STREAM, now, now), error, frame)
 
-    def refuse(self, origin: _Origin, error: Exception, body: Buffer) -> str:
-        if isinstance(error, _FATAL):
-            raise error
-        expected = isinstance(error, InputError)
-        reason = str(error) if expected else f"the daemon could not count this batch: {error!r}"
-        reason = encodable(reason[:MAX_REASON_LENGTH])
+    def refuse(self, origin: _Origin, error: InputError, body: Buffer) -> str:
+        reason = encodable(str(error)[:MAX_REASON_LENGTH])
         self.counters["refused_batches"] += 1
         self.counters["oversized_messages"] += isinstance(error, OversizedError)
-        stream = origin.stream if origin.stream in self.monitor.evaluators else DEFAULT_STREAM
+        stream = origin.stream if self._may_be_kept(origin.stream) else DEFAULT_STREAM
         self.monitor.refused(stream, origin.now)
         excerpt = bytes(body[:EXCERPT_BYTES]).decode(errors="backslashreplace")
-        self.refused.append(
-            Refused(origin.now, origin.source, origin.stream[:200], reason, excerpt)
+        self.refused.add(
+            stream, RefusedBatch(origin.now, origin.source, origin.stream[:200], reason, excerpt)
         )
-        second, logged = self._logged
-        self._logged = int(origin.now), logged + 1 if second == int(origin.now) else 1
-        if self._logged[1] <= _LOGGED_PER_SECOND:
-            cause = None if expected else error
-            log.warning("refused a batch from %r: %r", origin.source, reason, exc_info=cause)
         return reason
 
     def changes(self) -> dict[str, bytes | None]:
-        parts: dict[str, bytes | None] = {}
-        if self.counters["refused_batches"] != self._saved["refused_batches"]:
-            parts["refused"] = msgspec.json.encode(list(self.refused))
+        """The stored parts that changed since the last call."""
+        parts = self.refused.changes()
         if self.counters != self._saved:
             self._saved = dict(self.counters)
             parts["counters"] = msgspec.json.encode(_Stored(self._saved, self.last_batch_at))
         return parts
 
-    def _decoded(self, origin: _Origin, frames: Iterable[Buffer]) -> Iterator[Decoded]:
-        for frame in frames:
-            try:
-                plain = read_plain(frame)
-            except InputError as error:
-                self.refuse(origin, error, frame)
-            else:
-                yield DEFAULT_STREAM if plain.stream is None else plain.stream, plain, frame
+    def _read(
+        self, origin: _Origin, header: MessageHeader, body: Buffer
+    ) -> tuple[_Origin, Batch, Array]:
+        """What a numbered message has to count: nothing, if more of its send is to come."""
+        if not header.more and header.producer not in self.pieces:
+            return _decoded(origin, body)
+        try:
+            origin, piece, _ = _decoded(origin, body)
+        except InputError as error:
+            self.pieces.add(header, error)
+        else:
+            self.pieces.add(header, piece)
+        batch = Batch(0) if header.more else self.pieces.whole(header.producer)
+        return origin, batch, np.array([batch.size])
+
+    def _gather(self, plain: PlainBatch, frame: Buffer) -> None:
+        coalescer = self._coalescer
+        matrices = coalescer.matrices if plain.may_be_a_bare_matrix() else None
+        if matrices and matrices.add(plain.scores, plain.labels, plain.by, plain.ids, frame):
+            return
+        batch = plain.batch()
+        if batch.size:
+            coalescer.add(batch, detach(batch, copy=False), frame)
+            coalescer.expect_more_like(batch)
+
+    def _count_gathered(self, origin: _Origin) -> None:
+        for batch, ends, frames in self._coalescer.take():
+            self._count(origin, batch, ends, frames)
 
     def _count(
         self, origin: _Origin, batch: Batch, ends: Array, bodies: list[Buffer]
@@ -169,11 +208,16 @@ class Intake:
                 self.monitor.label(origin.stream, LateLabels(batch.ids, batch.labels), origin.now)
             else:
                 self.monitor.count(origin.stream, batch, origin.now, sent=origin.sent)
-        except Exception as error:
-            # Only an InputError promises that nothing was counted, so only then is a retry safe.
-            if len(ends) == 1 or not isinstance(error, InputError):
+        except InputError as error:
+            if len(ends) == 1:
                 self.counters["refused_streams"] += isinstance(error, _NoRoomError)
                 return self.refuse(origin, error, bodies[0])
+        except StoreError:
+            raise
+        except Exception as error:
+            self.faults.note(origin.source, origin.stream, error)
+            self.half_counted = True
+            raise HalfCountedError from error
         else:
             self.counters["batches"] += len(ends)
             self.counters["labels" if is_late(batch) else "cases"] += batch.size
@@ -186,6 +230,13 @@ class Intake:
         second = self._count(origin, take(batch, rows[cut:]), ends[half:] - cut, bodies[half:])
         return first or second
 
+    def _may_be_kept(self, stream: str) -> bool:
+        """Whether refusals may be kept under this name. Names must not pile up without bound."""
+        if stream in self.monitor.evaluators or stream in self.refused.totals:
+            return True
+        known = self.monitor.evaluators.keys() | self.refused.totals.keys()
+        return is_stream_name(stream) and len(known) < self._max_streams
+
     def _check_room(self, stream: str) -> None:
         if stream not in self.monitor.evaluators:
             check_stream(stream)
@@ -196,3 +247,21 @@ class Intake:
 
 class _NoRoomError(InputError):
     pass
+
+
+def _decoded(origin: _Origin, body: Buffer) -> tuple[_Origin, Batch, Array]:
+    if is_packed(body):
+        return origin, *unpack(body)
+    plain = read_plain(body) if body else None
+    batch = plain.batch() if plain else Batch(0)
+    if plain and plain.stream is not None:
+        origin = origin._replace(stream=plain.stream)
+    return origin, batch, np.array([batch.size])
+
+
+def _as_named_in(body: Buffer, origin: _Origin) -> _Origin:
+    """The origin of a bad batch, which may name a stream of its own."""
+    with suppress(InputError):
+        if not is_packed(body) and (stream := read_plain(body).stream) is not None:
+            return origin._replace(stream=stream)
+    return origin

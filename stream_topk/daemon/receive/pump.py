@@ -26,9 +26,11 @@ _DONTWAIT = int(zmq.DONTWAIT)
 
 
 class SocketPump:
+    """Moves messages from the sockets to the intake, and replies back."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self.acknowledger = Acknowledger(engine.config, engine.intake)
+        self.acknowledger = Acknowledger(engine.intake)
         self._stirred = asyncio.Event()
         config, sockets = engine.config, engine.sockets
         # An aggregator's counts come from its shards alone.

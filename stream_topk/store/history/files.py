@@ -8,80 +8,98 @@
 """
 
 import io
+import logging
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
-import msgspec
 import polars as pl
 
-from stream_topk.atomic import replacing, write_bytes
-from stream_topk.database.folder import HISTORY
+from stream_topk.atomic import write_bytes
+from stream_topk.database.folder import HISTORY, FileMark, file_mark, set_aside
 from stream_topk.database.sqlite import Database
 from stream_topk.errors import StoreError
 from stream_topk.settings.daemon import Config
+from stream_topk.store.history import sealed
+from stream_topk.store.history.edits import Edit
 from stream_topk.store.history.rollup import DAY, SCHEMA, roll_up, summed
+from stream_topk.store.history.sealed import HISTORY_VERSION, DamagedFileError, Stamp
 from stream_topk.store.parquet.sink import parquet_bytes
 
-FORMAT = 1
 RING = 32
 FIRST_FILE = "columns.parquet"
-SMALLEST_FILE = 1 << 15
 READER_GRACE_SECONDS = 0.5
 
-_STAMP_KEY = "stream_topk"
 _FOLD_ROWS = 300_000
-
-
-class Stamp(msgspec.Struct):
-    """What a history file says about itself."""
-
-    format: int
-    identity: str
-    commit: int
-    present: int
-    """Epoch seconds from which ages were measured when it was written."""
+log = logging.getLogger(__name__)
 
 
 class History:
-    """Moves a database's outbox into the files."""
+    """Moves a database's outbox into the files. `expected` are the slots that had a file."""
 
-    def __init__(self, database: Database, config: Config) -> None:
+    def __init__(self, database: Database, config: Config, expected: Iterable[int] = ()) -> None:
         self.published = 0
         """The outbox is in the files up to this commit."""
+        self.rewritten = 0
+        """The stored rows that the latest pass had to write again."""
+        self.damage: list[str] = []
         self._database, self._config = database, config
         self._folder = database.folder / HISTORY
-        self._stamps = {
-            slot: self._read_stamp(slot) for slot in range(RING) if self._path(slot).exists()
-        }
-        self._present = max((stamp.present for stamp in self._stamps.values()), default=0)
+        self._paths = [self._folder / f"days-{slot:02}.parquet" for slot in range(RING)]
+        self._stamps: dict[int, Stamp] = {}
+        self._marks: dict[Path, FileMark] = {}
+        """Each file as it was when it was last written or checked."""
+        for slot in range(RING):
+            if slot in expected or self._paths[slot].exists():
+                self._check(slot)
+        self.present = self._latest = max((s.present for s in self._stamps.values()), default=0)
+        """Epoch seconds from which ages are measured."""
         self._lay_out()
 
-    def publish(self, now: float) -> None:
-        """Bring the files up to the last commit, and roll up one that has aged."""
-        self._lay_out()  # The folder may have been deleted to free the disk.
-        last = self._database.commits
-        while not self._publish_some(last, now):
+    def slots(self) -> list[int]:
+        """Those that have a file. Safe on any thread."""
+        return sorted(self._stamps)
+
+    def is_disturbed(self) -> bool:
+        """Whether anyone else has changed a file. `publish` sees to it."""
+        return any(file_mark(path) != mark for path, mark in self._marks.items())
+
+    def publish(self, now: float, horizon: float = math.inf) -> None:
+        """Bring the files up to the last commit, and roll up one that had aged by `horizon`."""
+        self._lay_out()
+        for slot in self.slots():
+            if file_mark(self._paths[slot]) != self._marks.get(self._paths[slot]):
+                self._check(slot)
+        last, self.rewritten = self._database.commits, 0
+        while not self._publish_some(last, now, horizon):
             pass
 
-    def _publish_some(self, last: int, now: float) -> bool:
+    def _publish_some(self, last: int, now: float, horizon: float) -> bool:
         """Write as much of the outbox as fits in memory. Returns whether that was all of it."""
-        fresh, commit = self._unpublished(last)
+        fresh, edits, commit = self._unpublished(last)
         # Ages count from the newest case, so that a backfill of old data keeps its detail.
         for rows in fresh.values():
             newest = rows.select(pl.col("time").max().dt.epoch("s")).item()
-            self._present = max(self._present, min(newest, int(now)))
+            self._latest = int(min(max(self._latest, newest), now))
+            self.present = max(self.present, int(min(self._latest, horizon)))
+        edited = [slot for slot in self.slots() if self._owed(slot, edits)]
         # Only then is no file ahead of `commit`, which the new stamp would deny.
         aged = [slot for slot in self.aged() if slot not in fresh and commit == last]
-        stamp = Stamp(FORMAT, self._database.identity, commit, self._present)
+        stamp = Stamp(HISTORY_VERSION, self._database.identity, commit, self.present)
         outgrown = {}
-        for slot in [*fresh, *aged[:1]]:
-            stored = self._read(slot)
-            rows = roll_up(stored, fresh.pop(slot, stored.clear()), self._present, self._config)
-            content, size = _encode(rows, stamp), self._size(slot)
-            if 0 < size < len(content):
+        for slot in dict.fromkeys([*fresh, *edited, *aged[:1]]):
+            rows = stored = self._read(slot)
+            self.rewritten += len(stored)
+            for edit in self._owed(slot, edits):
+                rows = edit.apply(rows)
+            arriving = fresh.pop(slot, stored.clear())
+            rows = roll_up(rows, arriving, self.present, self._latest, self._config)
+            content = sealed.encode(rows, stamp)
+            if 0 < self._size(slot) < len(content):
                 # Grow with the old rows first: a reader who noted the old size can still read them.
-                self._write(slot, _encode(stored, self._stamps[slot]), len(content))
+                self._write(slot, sealed.encode(stored, self._stamps[slot]), len(content))
                 outgrown[slot] = content
             else:
                 self._replace(slot, content, stamp)
@@ -96,27 +114,38 @@ class History:
         """The files last rolled up on an earlier day, oldest first."""
         days = {slot: stamp.present // DAY for slot, stamp in self._stamps.items()}
         return sorted(
-            (slot for slot in days if days[slot] < self._present // DAY), key=days.__getitem__
+            (slot for slot in days if days[slot] < self.present // DAY), key=days.__getitem__
         )
 
     def _lay_out(self) -> None:
-        if not (self._folder / FIRST_FILE).exists():
-            self._folder.mkdir(exist_ok=True)
-            write_bytes(parquet_bytes(SCHEMA.to_frame()), self._folder / FIRST_FILE)
+        path = self._folder / FIRST_FILE
+        if not path.is_file() or path.read_bytes() != _no_rows():
+            self._folder.mkdir(exist_ok=True)  # It may have been deleted to free the disk.
+            write_bytes(_no_rows(), path)
+        self._marks[path] = file_mark(path)
 
-    def _unpublished(self, commit: int) -> tuple[dict[int, pl.DataFrame], int]:
-        """New rows by file, and the commit, no later than this one, that they go up to."""
+    def _owed(self, slot: int, edits: list[Edit]) -> list[Edit]:
+        stamp = self._stamps.get(slot)
+        return [edit for edit in edits if stamp and stamp.commit < edit.commit]
+
+    def _unpublished(self, commit: int) -> tuple[dict[int, pl.DataFrame], list[Edit], int]:
+        """New rows by file, edits, and the commit, no later than this one, that they go up to."""
         held = {slot: stamp.commit for slot, stamp in self._stamps.items()}
         slot = (pl.col("time").dt.epoch("d") % RING).cast(pl.Int64)
         is_new = pl.col("commit") > slot.replace_strict(held, default=0) if held else pl.lit(True)
-        total = SCHEMA.to_frame()
+        total, edits = SCHEMA.to_frame(), []
         for rows, through in self._outbox(commit):
-            total = summed(pl.concat([total, rows.filter(is_new).drop("commit")]))
+            start = 0
+            for stop in [*rows["time"].is_null().arg_true(), len(rows)]:
+                total = summed(pl.concat([total, rows[start:stop].filter(is_new).drop("commit")]))
+                if stop < len(rows):
+                    edits.append(Edit(*rows["commit", "stream", "by"].row(stop)))
+                    total, start = edits[-1].apply(total), stop + 1
             if total.height >= _FOLD_ROWS:
                 commit = through
                 break
         slots = total.with_columns(slot=slot).partition_by("slot", as_dict=True, include_key=False)
-        return {key[0]: rows for key, rows in slots.items()}, commit
+        return {key[0]: rows for key, rows in slots.items()}, edits, commit
 
     def _outbox(self, commit: int) -> Iterator[tuple[pl.DataFrame, int]]:
         frames, height = [], 0
@@ -135,47 +164,61 @@ class History:
             self._write(slot, content, len(content))
         except OSError:
             # The rename may have happened even so, and the retry must know.
-            if self._path(slot).exists():
-                self._stamps[slot] = self._read_stamp(slot)
+            if self._paths[slot].exists():
+                self._check(slot)
             raise
         self._stamps[slot] = stamp
 
     def _write(self, slot: int, content: bytes, room: int) -> None:
-        """Write Parquet with a copy of its footer ending at each size the file may have had."""
-        footer = content[-8 - int.from_bytes(content[-8:-4], "little") :]
-        smallest, largest = _size_for(len(content)), max(_size_for(room), self._size(slot))
-        with replacing(self._path(slot)) as file:
-            file.write(content[: -len(footer)])
-            for power in range(smallest.bit_length() - 1, largest.bit_length()):
-                file.seek((1 << power) - len(footer))
-                file.write(footer)
+        path = self._paths[slot]
+        sealed.write(path, content, max(room, self._size(slot)))
+        self._marks[path] = file_mark(path)
 
     def _read(self, slot: int) -> pl.DataFrame:
-        if not self._path(slot).exists():
-            return SCHEMA.to_frame()
         try:
-            return pl.read_parquet(self._path(slot).read_bytes())
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            raise _unusable(self._path(slot), f"is damaged ({error})") from error
+            if slot in self._stamps:
+                return sealed.read_rows(self._paths[slot])
+        except (DamagedFileError, FileNotFoundError) as error:
+            self._give_up(slot, error)
+        return SCHEMA.to_frame()
 
-    def _read_stamp(self, slot: int) -> Stamp:
-        path = self._path(slot)
+    def _check(self, slot: int) -> None:
+        path = self._paths[slot]
         try:
-            with path.open("rb") as file:
-                stamp = msgspec.json.decode(pl.read_parquet_metadata(file)[_STAMP_KEY], type=Stamp)
-        except (pl.exceptions.PolarsError, KeyError, msgspec.DecodeError) as error:
-            raise _unusable(path, f"is damaged ({error})") from error
-        if stamp.format != FORMAT:
-            raise _unusable(path, f"has format {stamp.format} and this release reads {FORMAT}")
+            self._marks[path], stamp = file_mark(path), sealed.read(path)[1]
+        except (DamagedFileError, FileNotFoundError) as error:
+            self._give_up(slot, error)
+            return
         if stamp.identity != self._database.identity or stamp.commit > self._database.commits:
-            raise _unusable(path, "holds counts that the database beside it does not")
-        return stamp
+            raise StoreError(
+                f"{path} holds counts that the database beside it does not. Nothing was changed:"
+                " restore the folder from a backup, or move this file away to go on without it"
+            )
+        self._stamps[slot] = stamp
+
+    def _give_up(self, slot: int, error: Exception) -> None:
+        path, problem = self._paths[slot], f"{self._paths[slot]} is missing"
+        if isinstance(error, DamagedFileError):
+            problem = f"{error} and was moved to {set_aside(self._database.folder, [path])}"
+        self._stamps.pop(slot, None)
+        self._marks.pop(path, None)
+        self.damage.append(f"{problem}; history goes on without its rows, and the counts are whole")
+        log.error("%s", self.damage[-1])
 
     def _size(self, slot: int) -> int:
-        return self._path(slot).stat().st_size if self._path(slot).exists() else 0
+        return self._paths[slot].stat().st_size if slot in self._stamps else 0
 
-    def _path(self, slot: int) -> Path:
-        return self._folder / f"days-{slot:02}.parquet"
+
+def scan_history(folder: Path, skip_damaged: bool = False) -> pl.LazyFrame:
+    """The checked rows of a data folder's history."""
+    contents = []
+    for path in sorted((folder / HISTORY).glob("days-??.parquet")):
+        try:
+            contents.append(sealed.read(path)[0])
+        except (DamagedFileError, FileNotFoundError):
+            if not skip_damaged:
+                raise
+    return pl.scan_parquet(contents) if contents else SCHEMA.to_frame().lazy()
 
 
 def outbox_entry(frames: list[pl.DataFrame]) -> bytes | None:
@@ -187,16 +230,6 @@ def outbox_entry(frames: list[pl.DataFrame]) -> bytes | None:
     return buffer.getvalue()
 
 
-def _encode(rows: pl.DataFrame, stamp: Stamp) -> bytes:
-    return parquet_bytes(rows, {_STAMP_KEY: msgspec.json.encode(stamp).decode()})
-
-
-def _size_for(length: int) -> int:
-    return max(SMALLEST_FILE, 1 << (length - 1).bit_length())
-
-
-def _unusable(path: Path, problem: str) -> StoreError:
-    return StoreError(
-        f"{path} {problem}. Nothing was changed: restore the folder from a backup,"
-        " or move this file away to go on without its part of the history"
-    )
+@cache
+def _no_rows() -> bytes:
+    return parquet_bytes(SCHEMA.to_frame())

@@ -43,9 +43,12 @@ def summed(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def roll_up(
-    stored: pl.DataFrame, fresh: pl.DataFrame, present: int, config: Config
+    stored: pl.DataFrame, fresh: pl.DataFrame, present: int, latest: int, config: Config
 ) -> pl.DataFrame:
-    """Add fresh rows, and pass old ones down from minutes to hours to days to one earlier row."""
+    """Add fresh rows, and pass old ones down from minutes to hours to days to one earlier row.
+
+    Ages count from `present`. Where rows are too many, those nearest to `latest` keep their detail.
+    """
     kept, arriving = [], fresh
     for width, coarser, retention in [
         (MINUTE, HOUR, config.history_minutes),
@@ -58,7 +61,7 @@ def roll_up(
         rows = _add(stored.filter(pl.col("seconds") == width), arriving)
         oldest = (present - seconds(retention, "history")) // coarser * coarser
         stays = pl.col("time") >= datetime.fromtimestamp(oldest, UTC)
-        stays &= _within_budget(rows, present, config.history_rows)
+        stays &= _within_budget(rows, latest, config.history_rows)
         kept.append(rows.filter(stays))
         arriving = rows.filter(~stays)
     earlier = stored.filter(pl.col("seconds").is_null())
