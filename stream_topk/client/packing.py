@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from stream_topk.batch.answers import without_ignored
 from stream_topk.batch.batch import Array, Batch, as_list
 from stream_topk.batch.slicing import detach, take
 from stream_topk.errors import InputError
@@ -16,7 +17,7 @@ from stream_topk.wire.messages import MAX_BODY_BYTES, Buffer, Terms
 from stream_topk.wire.packed import pack
 
 if TYPE_CHECKING:
-    from stream_topk.metrics.estimate.signals import Sampler
+    from stream_topk.metrics.estimate.signals import SignalSampler
 
 NARROW_BYTES = 128
 """Rows up to this size are shipped whole: reducing them would save next to nothing."""
@@ -25,6 +26,7 @@ PIECE_BYTES = 8 << 20
 ANY_SHARD = -1
 
 _BYTES_PER_KEPT_CANDIDATE = 12
+_USUAL_TERMS = Terms(0, match=False, dedupe=False)
 
 
 class Packed(NamedTuple):
@@ -49,35 +51,41 @@ class Reducer:
         self.terms: Terms | None = None
         self.compiled: set[Hashable] = set()
         """The kinds that have been reduced once, and so no longer wait for numba."""
-        self._enabled = enabled
+        self.enabled = enabled
 
     def kind_of(self, batch: Batch) -> Hashable | None:
         """Which compiled code would reduce this batch; None if it should travel as it is."""
         scores, labels, terms = batch.scores, batch.labels, self.terms
-        if not self._enabled or scores is None or labels is None or batch.offsets is not None:
+        if not self.enabled or scores is None or labels is None or batch.offsets is not None:
             return None
-        row_bytes = scores.shape[1] * scores.itemsize
-        named, waits = batch.candidates is not None, batch.ids is not None
-        if named or waits:
-            if terms is None or terms.match or (named and terms.dedupe):
+        row_bytes = scores.shape[-1] * scores.itemsize
+        named, has_ids = batch.candidates is not None, batch.ids is not None
+        several = labels.offsets is not None
+        if named or has_ids or several:
+            if terms is None or labels.grades is not None or (several and terms.also):
                 return None
-            row_bytes -= waits * _BYTES_PER_KEPT_CANDIDATE * terms.depth
+            if (terms.match and (named or has_ids)) or (terms.dedupe and named):
+                return None
+            row_bytes -= has_ids * _BYTES_PER_KEPT_CANDIDATE * terms.depth
         if row_bytes <= NARROW_BYTES:
             return None
-        return scores.dtype, named, waits, labels.offsets is None
+        return scores.dtype, named, has_ids, several
 
     def reduce(self, batch: Batch) -> Batch:
+        """The batch in ranked form. It must be of a kind that may be reduced."""
         reduce, sampler = self._kernels
-        ranked = reduce(batch, self.terms.depth if self.terms else 0)
+        terms = self.terms or _USUAL_TERMS
+        batch = without_ignored(batch, terms.ignore_label)
+        ranked = reduce(batch, terms.depth, diagnose=terms.diagnose)
         ranked.signals = sampler.signals(batch, monotonic())
         return ranked
 
     @cached_property
-    def _kernels(self) -> "tuple[Callable[[Batch, int], Batch], Sampler]":
-        from stream_topk.metrics.estimate.signals import Sampler
+    def _kernels(self) -> "tuple[Callable[..., Batch], SignalSampler]":
+        from stream_topk.metrics.estimate.signals import SignalSampler
         from stream_topk.metrics.ranking.reduction import reduce
 
-        return reduce, Sampler()
+        return reduce, SignalSampler()
 
 
 class Packer:
@@ -93,7 +101,8 @@ class Packer:
         shards = self._shards
         if shards == 1 or batch.ids is None:
             return list(self._split(batch, ends, 0 if shards == 1 else ANY_SHARD))
-        owners = np.array([shard_of(id, shards) if id else ANY_SHARD for id in as_list(batch.ids)])
+        ids = map(str, as_list(batch.ids))
+        owners = np.array([shard_of(id, shards) if id else ANY_SHARD for id in ids])
         return [
             packed
             for shard in np.unique(owners).tolist()

@@ -10,30 +10,35 @@ import json
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from math import inf
 from time import monotonic, sleep
 from typing import Any, Self
 
 import numpy as np
 import zmq
 
+from stream_topk.batch.answers import without_ignored
 from stream_topk.batch.batch import Batch
-from stream_topk.batch.read.arguments import read_batch
+from stream_topk.batch.device import flatten_scores
+from stream_topk.batch.read.arguments import read_batch, read_labels
 from stream_topk.batch.slicing import detach
 from stream_topk.client import exits
 from stream_topk.client.keys import load_key
-from stream_topk.client.packing import LARGE_BYTES
+from stream_topk.client.packing import LARGE_BYTES, NARROW_BYTES
 from stream_topk.client.send_queue import SendQueue, log
 from stream_topk.errors import DeliveryError, InputError
 from stream_topk.settings.names import DEFAULT_ADDRESS, DEFAULT_STREAM
 from stream_topk.wire.matrix_buffer import SMALL_BYTES, MatrixBuffer
-from stream_topk.wire.messages import check_stream, late_batch
+from stream_topk.wire.messages import check_stream
 
 LINGER_SECONDS = 0.05
 """The longest that a send waits for company."""
 
 _COURIER_IDLE_SECONDS = 10
 _WAIT_MILLISECONDS = 5
+_TERMS_SECONDS = 1.0
 
 
 class RefusedError(InputError, DeliveryError):
@@ -103,27 +108,36 @@ class Producer:
                 queue = self._queue
                 if self._courier and queue and queue.take_unread(scores, labels, by, ids):
                     return
-        batch = read_batch(scores, labels, candidates, ranks, by, time, ids)
+        batch = read_batch(scores, labels, candidates, ranks, by, time, ids, True)
         if not batch.size:
             return
-        size = 0 if batch.scores is None else batch.scores.nbytes
-        queue = self._queue or self._connected()
-        if MatrixBuffer.suits(batch):
+        queue, scores = self._queue or self._connected(), batch.scores
+        reducer, size = queue.reducer, 0 if scores is None else scores.nbytes
+        if reducer.terms is None and not self._waited_for_terms:
+            self._wait_for_terms(queue, batch)
+        if (terms := reducer.terms) and terms.ignore_label is not None:
+            batch = without_ignored(batch, terms.ignore_label)
+        # On an accelerator, or sliced in 3-D: to flatten it would be to copy it.
+        in_place = scores is not None and (type(scores) is not np.ndarray or scores.ndim > 2)
+        if not in_place and MatrixBuffer.suits(batch):
             with self._lock:
                 queue.coalescer.expect_more_like(batch)
-        reducer = queue.reducer
         kind = reducer.kind_of(batch)
         # The first of a kind is reduced here, so that the courier never has to wait for numba.
-        if kind is not None and (size > SMALL_BYTES or kind not in reducer.compiled):
+        if kind is not None and (in_place or size > SMALL_BYTES or kind not in reducer.compiled):
             batch, size = reducer.reduce(batch), 0
             reducer.compiled.add(kind)
         else:
+            flatten_scores(batch)
             batch.check_positions()
         self._submit(queue, batch, large=size >= LARGE_BYTES)
 
-    def send_labels(self, ids: Any, labels: Any) -> None:
-        """Queue labels for cases sent, or still to be sent, with these ids."""
-        batch = late_batch(ids, labels)
+    def send_labels(self, ids: Any, labels: Any, *, replace: bool = False) -> None:
+        """Queue labels for cases sent, or still to be sent, with these ids.
+
+        With `replace`, each corrects its id's earlier label.
+        """
+        batch = read_labels(ids, labels, replace).as_batch()
         if batch.size:
             self._submit(self._connected(), batch, large=False)
 
@@ -205,7 +219,7 @@ class Producer:
         self._lock = threading.RLock()
         self._queue = None
         self._courier = None
-        self._gave_up = False
+        self._gave_up = self._waited_for_terms = False
 
     def _connected(self) -> SendQueue:
         with self._lock:
@@ -247,9 +261,22 @@ class Producer:
             if self._courier is None:
                 self._start_courier(queue)
 
-    def _wait(self, queue: SendQueue, done: Callable[[], bool], context: str = "") -> None:
+    def _wait_for_terms(self, queue: SendQueue, batch: Batch) -> None:
+        """Give the daemon a moment to answer, once, if what it says bears on this batch."""
+        if batch.scores is None or batch.offsets is not None:
+            return
+        if not queue.reducer.enabled or batch.scores.shape[-1] * batch.scores.itemsize <= NARROW_BYTES:
+            with suppress(InputError):  # A position out of range may be the daemon's ignore_label.
+                return batch.check_positions()
+        with self._lock, suppress(DeliveryError):
+            self._waited_for_terms = True
+            self._wait(queue, lambda: queue.reducer.terms is not None, patience=_TERMS_SECONDS)
+
+    def _wait(
+        self, queue: SendQueue, done: Callable[[], bool], context: str = "", patience: float = inf
+    ) -> None:
         """Exchange messages until done. Called with the lock, which others get in between."""
-        deadline = monotonic() + self._timeout
+        deadline = monotonic() + min(self._timeout, patience)
         queue.exchange(hurry=True)
         while not done():
             if monotonic() >= deadline:

@@ -30,6 +30,8 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
     """
 
     windows: tuple[str, ...] = ("5m", "1h", "1d")
+    diagnose: bool = True
+    estimate: bool = True
 
     listen: tuple[str, ...] = (DEFAULT_ADDRESS,)
     pull: tuple[str, ...] = ()

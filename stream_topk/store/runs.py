@@ -5,7 +5,7 @@ from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from time import time
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 import polars as pl
@@ -13,7 +13,7 @@ import polars as pl
 from stream_topk.atomic import write_bytes
 from stream_topk.database.folder import DATABASE, HISTORY, JOURNALS, SNAPSHOT, WAITING, lock
 from stream_topk.database.owners import counts_parts, stream_owner
-from stream_topk.database.sqlite import Database, read_contents
+from stream_topk.database.sqlite import Changes, Database, read_contents
 from stream_topk.errors import InputError
 from stream_topk.metrics.evaluator import (
     Baseline,
@@ -29,6 +29,7 @@ from stream_topk.settings.daemon import Config
 from stream_topk.settings.names import DEFAULT_STREAM
 from stream_topk.store.history.files import History, outbox_entry, scan_history
 from stream_topk.store.history.rollup import MINUTE, minute_rows
+from stream_topk.store.origins import ORIGINS, origin_bytes
 from stream_topk.store.parquet.sink import parquet_bytes
 from stream_topk.store.waiting import stream_logs
 
@@ -52,6 +53,13 @@ class ConfiguredBaselines:
         spec = self._config.baseline_of(stream)
         return counterpart(self._runs[spec], stream) if isinstance(spec, Path) else spec
 
+    def parts(self, stream: str) -> Changes:
+        """A stream's baseline as it is stored, so that a report needs only the data folder."""
+        return {
+            (BASELINES, stream): baseline_bytes(self.of(stream)),
+            (ORIGINS, stream): origin_bytes(self._config.baseline_of(stream)),
+        }
+
 
 def load_run(place: Place) -> dict[str, Evaluator]:
     """The counts of each stream in a data folder, or in a file from `Evaluator.save`."""
@@ -59,8 +67,11 @@ def load_run(place: Place) -> dict[str, Evaluator]:
     return {stream: evaluator_of(state) for stream, state in states.items()}
 
 
-def write_run(place: Place, evaluator: Evaluator, baseline: Baseline | None = None) -> None:
-    """Write what a daemon writes. An earlier run there is replaced, a daemon's counts never."""
+def write_run(place: Place, evaluator: Evaluator, baseline: Baseline | None = None, spec: Any = None) -> None:
+    """Write what a daemon writes. An earlier run there is replaced, a daemon's counts never.
+
+    `spec` is the baseline as the user gave it, so that a report can name a saved run.
+    """
     folder = Path(place)
     snapshot = snapshot_of({DEFAULT_STREAM: evaluator}, {DEFAULT_STREAM: baseline})
     # A copy that keeps its waiting cases in files, so that a daemon can carry on from here.
@@ -70,6 +81,7 @@ def write_run(place: Place, evaluator: Evaluator, baseline: Baseline | None = No
     copy.merge(state_of(evaluator))
     changes = {(stream_owner(DEFAULT_STREAM), name): data for name, data in copy.changes().items()}
     changes |= {REPLACEABLE: b"", (BASELINES, DEFAULT_STREAM): baseline_bytes(baseline)}
+    changes[ORIGINS, DEFAULT_STREAM] = origin_bytes(spec)
     with lock(folder):
         _remove_earlier_run(folder)
         with closing(Database(folder)) as database:

@@ -28,6 +28,7 @@ from stream_topk.store.history.edits import FORGET, edit_row, pending_moved
 from stream_topk.store.history.files import History, outbox_entry, scan_history
 from stream_topk.store.history.rollup import MINUTE, minute_rows
 from stream_topk.store.history.writer import HistoryWriter
+from stream_topk.store.origins import ORIGINS
 from stream_topk.store.waiting import FileLog, stream_logs
 
 _NOTES = ("store", "notes")
@@ -120,7 +121,7 @@ class Store:
         doomed = [
             key for key in [*self._database.keys(), *self._changes] if counts_of(key[0], stream)
         ]
-        self._changes |= dict.fromkeys([*doomed, (runs.BASELINES, stream)])
+        self._changes |= dict.fromkeys([*doomed, (runs.BASELINES, stream), (ORIGINS, stream)])
         self._rows.append(edit_row(stream, FORGET))
         self._forgotten.append(stream)
 
@@ -156,7 +157,7 @@ class Store:
             if (taken := state.take_history()).height:
                 self._rows.append(minute_rows(stream, taken))
             if stream not in self._baselines_noted:
-                self._changes[runs.BASELINES, stream] = runs.baseline_bytes(self.baseline(stream))
+                self._changes |= self._baselines.parts(stream)
                 self._baselines_noted.add(stream)
         for owner, changes in owners.items():
             self._changes |= {(owner, name): value for name, value in changes.items()}

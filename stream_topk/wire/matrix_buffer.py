@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import NO_LABEL, Array, Batch, Labels
+from stream_topk.batch.batch import MAX_WHOLE_ID, NO_LABEL, Array, Batch, Labels
 from stream_topk.batch.read.values import plain_rectangle
 
 SMALL_BYTES = 96 << 10
@@ -25,8 +25,10 @@ class MatrixBuffer:
 
     def __init__(self, model: Batch, limit: int) -> None:
         assert model.scores is not None
-        self.has_ids = self.waits = model.ids is not None
-        """Its cases have ids and no labels, rather than labels and no ids."""
+        assert model.labels is not None
+        self.has_ids = model.ids is not None
+        self._id_kind = int if isinstance(model.ids, np.ndarray) and _is_whole(model.ids) else str
+        self._has_labels = not self.has_ids or bool(np.any(model.labels.values != NO_LABEL))
         self.ends: list[int] = []
         self._tags: list[Any] = []
         self._limit, self._weight = limit, 0
@@ -34,7 +36,8 @@ class MatrixBuffer:
         self._row_bytes = self._width * self._dtype.itemsize
         self._most = SMALL_BYTES // self._row_bytes
         self._scores = np.empty((limit // self._row_bytes + self._most, self._width), self._dtype)
-        self._keys: list[Any] = []
+        self._labels: list[int] = []
+        self._ids: list[Any] = []
         by = model.by or {}
         self._strata: dict[str, list[Any]] = {name: [] for name in by}
         self._kinds = {name: int if _is_whole(column) else str for name, column in by.items()}
@@ -60,12 +63,22 @@ class MatrixBuffer:
         size = 1 if len(shape) == 1 else len(scores) if len(shape) == 2 else 0
         if not 0 < size <= self._most or shape[-1] != width:
             return False
-        if (labels if self.waits else ids) is not None:
+        columns = []
+        if self._has_labels:
+            values = _values(labels, int, size, False)
+            if values is None or min(values) < 0 or max(values) >= width:
+                return False
+            columns.append((self._labels, values))
+        elif labels is not None:
             return False
-        keys = _values(ids, str, size, False) if self.waits else _values(labels, int, size, False)
-        if keys is None or not (self.waits or (min(keys) >= 0 and max(keys) < width)):
+        if self.has_ids:
+            if (values := _values(ids, self._id_kind, size, False)) is None:
+                return False
+            if self._id_kind is int and (min(values) < 0 or max(values) > MAX_WHOLE_ID):
+                return False
+            columns.append((self._ids, values))
+        elif ids is not None:
             return False
-        columns = [(self._keys, keys)]
         if by is not None or self._kinds:
             if type(by) is not dict or by.keys() != self._kinds.keys():
                 return False
@@ -87,19 +100,21 @@ class MatrixBuffer:
     def read(self) -> tuple[Batch, Array, list[Any]]:
         """The cases, where each send ends, and their tags. The scores last until the next `add`."""
         size = self.ends[-1]
-        keys = self._keys[:size]
-        positions = np.full(size, NO_LABEL) if self.waits else np.fromiter(keys, np.int64, size)
-        batch = Batch(
-            size, self._scores[:size], Labels(positions), ids=keys if self.waits else None
-        )
+        labels = _column(self._labels, int, size) if self._has_labels else np.full(size, NO_LABEL)
+        ids = _column(self._ids, self._id_kind, size) if self.has_ids else None
+        batch = Batch(size, self._scores[:size], Labels(labels), ids=ids)
         batch.by = {
-            name: column[:size] if self._kinds[name] is str else np.fromiter(column, np.int64, size)
+            name: _column(column, self._kinds[name], size)
             for name, column in self._strata.items()
         }
         return batch, np.array(self.ends), self._tags
 
     def clear(self) -> None:
         self.ends, self._tags, self._weight = [], [], 0
+
+
+def _column(values: list[Any], kind: type, size: int) -> Any:
+    return values[:size] if kind is str else np.fromiter(values, np.int64, size)
 
 
 def _is_whole(column: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
+from stream_topk.batch.answers import without_ignored
 from stream_topk.batch.batch import Batch
 from stream_topk.batch.read.arguments import read_batch, read_labels
 from stream_topk.errors import InputError
@@ -57,12 +58,15 @@ class Refusal(Struct, gc=False):
     reason: str
 
 
-class Terms(Struct, frozen=True):
+class Terms(Struct, frozen=True, omit_defaults=True):
     """The daemon's settings that decide whether, and how, a producer may reduce a matrix."""
 
     depth: int
     match: bool
     dedupe: bool
+    diagnose: bool = True
+    also: bool = False
+    ignore_label: int | str | None = None
 
 
 class Reply(Struct, kw_only=True):
@@ -91,7 +95,7 @@ else:
 
 
 class PlainBatch(Struct, forbid_unknown_fields=True):
-    """The arguments of `update`, and a stream."""
+    """The arguments of `update` or of `update_labels`, and a stream."""
 
     scores: _Value = None
     labels: _Value = None
@@ -101,16 +105,20 @@ class PlainBatch(Struct, forbid_unknown_fields=True):
     time: Any = None
     ids: _Value = None
     stream: str | None = None
+    replace: bool = False
 
     def may_be_a_bare_matrix(self) -> bool:
-        return self.candidates is None and self.ranks is None and self.time is None
+        return self.candidates is None and self.ranks is None and self.time is None and not self.replace
 
-    def batch(self) -> Batch:
+    def batch(self, ignore_label: int | str | None = None) -> Batch:
         """Cases; or late labels, when there are ids and nothing to rank."""
         ranked = self.scores, self.candidates, self.ranks
         if self.ids is not None and ranked == (None, None, None):
-            return late_batch(self.ids, self.labels)
-        batch = read_batch(*msgspec.structs.astuple(self)[:-1])
+            return read_labels(self.ids, self.labels, self.replace).as_batch()
+        if self.replace:
+            raise InputError("is for labels alone: send only ids and labels with it", "replace")
+        batch = read_batch(self.scores, self.labels, *ranked[1:], self.by, self.time, self.ids)
+        batch = without_ignored(batch, ignore_label)
         batch.check_positions()
         return batch
 
@@ -162,11 +170,6 @@ def read_plain(frame: Buffer) -> PlainBatch:
             f"{error!s:.200}; send one JSON or MessagePack object, with keys among {keys}",
             "message",
         ) from None
-
-
-def late_batch(ids: Any, labels: Any) -> Batch:
-    late = read_labels(ids, labels)
-    return Batch(len(late.ids), labels=late.labels, ids=late.ids)
 
 
 def _read_json(text: bytes) -> PlainBatch:

@@ -14,14 +14,14 @@ import msgspec
 import numpy as np
 
 from stream_topk import Config, Monitor
-from stream_topk.batch.read.arguments import read_batch
+from stream_topk.batch.read.arguments import read_batch, read_labels
 from stream_topk.batch.slicing import detach
 from stream_topk.client.packing import Reducer
 from stream_topk.daemon.receive.acknowledger import Acknowledger
 from stream_topk.daemon.receive.intake import Intake
 from stream_topk.metrics.counts.tally import CASES
 from stream_topk.metrics.evaluator import state_of
-from stream_topk.wire.messages import Terms, late_batch
+from stream_topk.wire.messages import Terms
 from stream_topk.wire.packed import pack
 from stream_topk.wire.sequence import Sequences
 from tests.daemon.samples import is_labels, sends_of_every_form
@@ -44,7 +44,7 @@ def valid_bodies(seed):
         if "udc80" not in ascii(send.get("by")):
             text = json.dumps(send, default=as_plain)
             bodies += [text.encode(), msgspec.msgpack.encode(json.loads(text))]
-        batch = late_batch(**send) if is_labels(send) else read_batch(**send)
+        batch = read_labels(**send).as_batch() if is_labels(send) else read_batch(**send)
         detach(batch)
         for form in [batch, reducer.reduce(batch)] if reducer.kind_of(batch) else [batch]:
             bodies += [pack(form, np.array([batch.size]))] * 2

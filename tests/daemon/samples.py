@@ -71,5 +71,5 @@ def counted(sends, **settings):
 
 
 def assert_same(published, expected, stream="default"):
-    lifetime = published.filter(stream=stream, window="all").drop("stream")
+    lifetime = published.filter(stream=stream, window="all").select(expected.columns)
     assert_frame_equal(lifetime, expected, abs_tol=1e-9, rel_tol=0)

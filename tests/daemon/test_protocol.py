@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 import zmq
 
 from stream_topk.batch.batch import as_list
@@ -132,13 +133,17 @@ def test_the_producer_on_the_protocol_page_works(tmp_path):
         assert overall(daemon.wait_for_cases(2))["hits"].to_list() == [1, 2, 2]
 
 
-def test_the_frozen_messages_of_version_1_still_count(tmp_path, connect):
-    header, body = (
-        (ROOT / f"tests/frozen/wire-1.{part}").read_bytes() for part in ("header", "body")
-    )
+def test_the_packed_body_is_still_written_as_its_frozen_sample():
+    body = (ROOT / "tests/frozen/wire-2.body").read_bytes()
     batch, ends = unpack(body)
     batch.by = {name: as_list(column) for name, column in batch.by.items()}
     assert pack(batch, ends) == body
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_frozen_messages_still_count(tmp_path, connect, version):
+    header = (ROOT / "tests/frozen/wire-1.header").read_bytes()
+    body = (ROOT / f"tests/frozen/wire-{version}.body").read_bytes()
     with Embedded(tmp_path) as daemon:
         socket = connect(zmq.DEALER, daemon.address)
         socket.send_multipart([header, body])

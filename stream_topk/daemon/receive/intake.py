@@ -90,7 +90,7 @@ class Intake:
         """A fault came in the middle of counting, so nothing more may be committed."""
         self.touched: set[str] = set()
         """Streams whose counts have changed since they were last published."""
-        self.terms = Terms(config.depth, config.match is not None, config.dedupe)
+        self.terms = Terms(config.depth, config.match is not None, config.dedupe, config.diagnose, bool(config.also), config.ignore_label)
         self.pieces = Pieces(self.terms)
         self._max_streams = config.max_streams
         self._saved = dict(self.counters)
@@ -172,9 +172,9 @@ class Intake:
     ) -> tuple[_Origin, Batch, Array]:
         """What a numbered message has to count: nothing, if more of its send is to come."""
         if not header.more and header.producer not in self.pieces:
-            return _decoded(origin, body)
+            return _decoded(origin, body, self.terms.ignore_label)
         try:
-            origin, piece, _ = _decoded(origin, body)
+            origin, piece, _ = _decoded(origin, body, self.terms.ignore_label)
         except InputError as error:
             self.pieces.add(header, error)
         else:
@@ -187,7 +187,7 @@ class Intake:
         matrices = coalescer.matrices if plain.may_be_a_bare_matrix() else None
         if matrices and matrices.add(plain.scores, plain.labels, plain.by, plain.ids, frame):
             return
-        batch = plain.batch()
+        batch = plain.batch(self.terms.ignore_label)
         if batch.size:
             coalescer.add(batch, detach(batch, copy=False), frame)
             coalescer.expect_more_like(batch)
@@ -203,9 +203,7 @@ class Intake:
         try:
             self._check_room(origin.stream)
             if is_late(batch):
-                assert batch.ids is not None
-                assert batch.labels is not None
-                self.monitor.label(origin.stream, LateLabels(batch.ids, batch.labels), origin.now)
+                self.monitor.label(origin.stream, LateLabels.of(batch), origin.now)
             else:
                 self.monitor.count(origin.stream, batch, origin.now, sent=origin.sent)
         except InputError as error:
@@ -249,11 +247,11 @@ class _NoRoomError(InputError):
     pass
 
 
-def _decoded(origin: _Origin, body: Buffer) -> tuple[_Origin, Batch, Array]:
+def _decoded(origin: _Origin, body: Buffer, ignore_label: int | str | None) -> tuple[_Origin, Batch, Array]:
     if is_packed(body):
-        return origin, *unpack(body)
+        return origin, *unpack(body, ignore_label)
     plain = read_plain(body) if body else None
-    batch = plain.batch() if plain else Batch(0)
+    batch = plain.batch(ignore_label) if plain else Batch(0)
     if plain and plain.stream is not None:
         origin = origin._replace(stream=plain.stream)
     return origin, batch, np.array([batch.size])
