@@ -265,9 +265,13 @@ class Producer:
         """Give the daemon a moment to answer, once, if what it says bears on this batch."""
         if batch.scores is None or batch.offsets is not None:
             return
-        if not queue.reducer.enabled or batch.scores.shape[-1] * batch.scores.itemsize <= NARROW_BYTES:
+        if (
+            not queue.reducer.enabled
+            or batch.scores.shape[-1] * batch.scores.itemsize <= NARROW_BYTES
+        ):
             with suppress(InputError):  # A position out of range may be the daemon's ignore_label.
-                return batch.check_positions()
+                batch.check_positions()
+                return
         with self._lock, suppress(DeliveryError):
             self._waited_for_terms = True
             self._wait(queue, lambda: queue.reducer.terms is not None, patience=_TERMS_SECONDS)

@@ -12,7 +12,15 @@ _CASES = 200
 
 def warm_up(config: Config, now: float) -> None:
     """Count a made-up matrix on a monitor that is then thrown away."""
-    monitor = Monitor(Config(k=config.k, windows=config.windows, alerts=config.alerts, diagnose=config.diagnose, estimate=config.estimate))
+    monitor = Monitor(
+        Config(
+            k=config.k,
+            windows=config.windows,
+            alerts=config.alerts,
+            diagnose=config.diagnose,
+            estimate=config.estimate,
+        )
+    )
     for dtype in (np.float32, np.float64):
         scores, labels = np.eye(_CASES, 10, dtype=dtype), np.arange(_CASES) % 10
         batch = read_batch(scores, labels, by={"half": ["a", "b"] * (_CASES // 2)})

@@ -67,7 +67,9 @@ def load_run(place: Place) -> dict[str, Evaluator]:
     return {stream: evaluator_of(state) for stream, state in states.items()}
 
 
-def write_run(place: Place, evaluator: Evaluator, baseline: Baseline | None = None, spec: Any = None) -> None:
+def write_run(
+    place: Place, evaluator: Evaluator, baseline: Baseline | None = None, spec: Any = None
+) -> None:
     """Write what a daemon writes. An earlier run there is replaced, a daemon's counts never.
 
     `spec` is the baseline as the user gave it, so that a report can name a saved run.

@@ -104,8 +104,7 @@ class MatrixBuffer:
         ids = _column(self._ids, self._id_kind, size) if self.has_ids else None
         batch = Batch(size, self._scores[:size], Labels(labels), ids=ids)
         batch.by = {
-            name: _column(column, self._kinds[name], size)
-            for name, column in self._strata.items()
+            name: _column(column, self._kinds[name], size) for name, column in self._strata.items()
         }
         return batch, np.array(self.ends), self._tags
 

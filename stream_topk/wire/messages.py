@@ -108,7 +108,12 @@ class PlainBatch(Struct, forbid_unknown_fields=True):
     replace: bool = False
 
     def may_be_a_bare_matrix(self) -> bool:
-        return self.candidates is None and self.ranks is None and self.time is None and not self.replace
+        return (
+            self.candidates is None
+            and self.ranks is None
+            and self.time is None
+            and not self.replace
+        )
 
     def batch(self, ignore_label: int | str | None = None) -> Batch:
         """Cases; or late labels, when there are ids and nothing to rank."""

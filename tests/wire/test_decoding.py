@@ -5,14 +5,13 @@ from msgspec.structs import replace
 
 from stream_topk import Evaluator, InputError
 from stream_topk.batch.batch import Labels, LateLabels, Signals
-from stream_topk.batch.read.arguments import read_batch
+from stream_topk.batch.read.arguments import read_batch, read_labels
 from stream_topk.batch.slicing import concatenate, detach, form_of, is_late, take
 from stream_topk.metrics.estimate import signals as confidence
 from stream_topk.metrics.evaluator import state_of
 from stream_topk.metrics.ranking import reduction, shortlists
 from stream_topk.wire import checks as soundness
 from stream_topk.wire.matrix_buffer import MatrixBuffer
-from stream_topk.wire.messages import late_batch
 from stream_topk.wire.packed import pack, unpack
 from tests.daemon.fuzz import fuzz
 from tests.daemon.samples import assert_same, counted, is_labels, sends_of_every_form
@@ -77,7 +76,7 @@ def test_the_decoder_knows_the_constants_of_the_kernels():
 def test_joining_cutting_and_packing_change_no_count(seed):
     sends, groups = sends_of_every_form(seed, rounds=4), {}
     for send in sends:
-        batch = late_batch(**send) if is_labels(send) else read_batch(**send)
+        batch = read_labels(**send).as_batch() if is_labels(send) else read_batch(**send)
         if batch.scores is not None and seed:
             batch = replace(reduction.reduce(batch, 20), signals=confidence.signals(batch, 2))
         detach(batch)

@@ -90,7 +90,14 @@ class Intake:
         """A fault came in the middle of counting, so nothing more may be committed."""
         self.touched: set[str] = set()
         """Streams whose counts have changed since they were last published."""
-        self.terms = Terms(config.depth, config.match is not None, config.dedupe, config.diagnose, bool(config.also), config.ignore_label)
+        self.terms = Terms(
+            config.depth,
+            config.match is not None,
+            config.dedupe,
+            config.diagnose,
+            bool(config.also),
+            config.ignore_label,
+        )
         self.pieces = Pieces(self.terms)
         self._max_streams = config.max_streams
         self._saved = dict(self.counters)
@@ -247,7 +254,9 @@ class _NoRoomError(InputError):
     pass
 
 
-def _decoded(origin: _Origin, body: Buffer, ignore_label: int | str | None) -> tuple[_Origin, Batch, Array]:
+def _decoded(
+    origin: _Origin, body: Buffer, ignore_label: int | str | None
+) -> tuple[_Origin, Batch, Array]:
     if is_packed(body):
         return origin, *unpack(body, ignore_label)
     plain = read_plain(body) if body else None
