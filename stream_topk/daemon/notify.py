@@ -1,59 +1,63 @@
 """Takes committed alerts to the log, to Parquet, to subscribers and to receivers.
 
-Each receiver has a task and a place in the outbox of its own, so a dead one delays nothing else.
 A receiver's URL is a secret: messages name it by its place in the config, and quote no exception.
 """
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+import socket
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import aiohttp
 import msgspec
 import polars as pl
 import zmq
 
-from stream_topk.errors import InputError, import_extra
-from stream_topk.monitor.alerts.alert import ALERTS_FILE, FIRING, Alert, Notification
-from stream_topk.monitor.journal import MAX_OUTBOX, receiver_of
-from stream_topk.settings.alerts import PAGE
+from stream_topk.daemon.delivery.couriers import Courier, targets_of
+from stream_topk.daemon.delivery.target import Target
+from stream_topk.monitor.alerts.alert import ALERTS_FILE, RESOLVED, Alert
+from stream_topk.printable import inert
+from stream_topk.settings.alerts import PAGE, Alerting
+from stream_topk.settings.daemon import Config
 from stream_topk.store.parquet.sink import write_frame
 from stream_topk.views.export import json_rows
-from stream_topk.views.text import inert
 
 if TYPE_CHECKING:
     from stream_topk.daemon.engine import Engine
 
-GATHER_SECONDS = 1.0
-FIRST_RETRY, LAST_RETRY, TIMEOUT = 1.0, 60.0, 10.0
+RELOAD_SECONDS = 0.25
+"""How often it looks whether the settings were reloaded."""
+REWRITE_SECONDS = 10.0
 MAX_LOGGED = 50
 """Alerts logged one by one from a single commit."""
 
 log = logging.getLogger(__name__)
 
-Send = Callable[[Notification], Awaitable[str | None]]
-"""Returns why the notification was not delivered."""
+
+def check(config: Config) -> None:
+    """Raise an `InputError` if a receiver is unusable. Nothing is sent."""
+    targets_of(config.alerts)
+
+
+def dashboard_address(engine: "Engine") -> str:
+    """Where notifications link to. A daemon that listens everywhere is known by its host's name."""
+    host, _, port = engine.addresses["http"].rpartition(":")
+    host = socket.gethostname() if host.strip("[]") in ("0.0.0.0", "::") else host
+    return engine.config.alerts.dashboard.rstrip("/") or f"http://{host}:{port}"
 
 
 async def run(engine: "Engine") -> None:
-    settings, publisher = engine.config.alerts, None
-    services = [_service(url, place) for place, url in enumerate(settings.notify, 1)]
+    publisher = None
     if engine.config.publish:
         publisher = engine.sockets.listen("publish", zmq.PUB, *engine.config.publish)
-    engine.warnings.append(partial(_overflow, engine))
-    session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT))
-    async with session, asyncio.TaskGroup() as tasks:
-        tasks.create_task(_announce(engine, publisher))
+    engine.monitor.outbox.dashboard = dashboard_address(engine)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(_announce(engine, publisher, engine.monitor.event_count))
         if publisher is not None:
             tasks.create_task(_publish_snapshots(engine, publisher))
-        for place, url in enumerate(settings.webhooks, 1):
-            tasks.create_task(
-                _deliver(engine, url, f"webhook {place}", partial(_post, session, url))
-            )
-        for place, (url, send) in enumerate(zip(settings.notify, services, strict=True), 1):
-            tasks.create_task(_deliver(engine, url, f"notify entry {place}", send))
+        while True:
+            await _deliver_until_reloaded(engine, engine.config.alerts)
 
 
 def alerts_frame(alerts: list[Alert]) -> pl.DataFrame:
@@ -66,22 +70,45 @@ def alerts_frame(alerts: list[Alert]) -> pl.DataFrame:
     return frame.with_columns(pl.col("time", "started").str.to_datetime("%+", time_zone="UTC"))
 
 
-def _overflow(engine: "Engine") -> str | None:
-    journal = engine.monitor.journal
-    if len(journal.outbox) < MAX_OUTBOX:
+async def _deliver_until_reloaded(engine: "Engine", alerting: Alerting) -> None:
+    outbox, targets = engine.monitor.outbox, await asyncio.to_thread(targets_of, alerting)
+    outbox.dashboard = dashboard_address(engine)
+    await engine.run(outbox.enrol, {each.queue: each.routes for each in targets}, engine.clock())
+    couriers = [Courier(engine, target) for target in targets]
+    warnings: list[Callable[[], str | None]] = [courier.warning for courier in couriers]
+    warnings.append(partial(_unheard, engine, targets))
+    engine.warnings.extend(warnings)
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            running = [tasks.create_task(courier.run()) for courier in couriers]
+            while engine.config.alerts == alerting:
+                await asyncio.sleep(RELOAD_SECONDS)
+            for task in running:
+                task.cancel()
+    finally:
+        for warning in warnings:
+            engine.warnings.remove(warning)
+
+
+def _unheard(engine: "Engine", targets: list[Target]) -> str | None:
+    """A misspelt name under `streams` would otherwise lose a stream's pages without a word."""
+    paged = [route for target in targets for route in target.routes if PAGE in route.severities]
+    streams = list(engine.monitor.evaluators)
+    unknown = sorted({name for route in paged for name in route.streams}.difference(streams))
+    unheard = [name for name in streams if not any(route.takes(PAGE, name) for route in paged)]
+    if not unknown or not unheard:
         return None
-    return f"the alert outbox is full; {journal.desk.overflowed:,} notifications were dropped"
+    return f"no receiver takes the pages of {unheard[0]!r}, and no stream is named {unknown[0]!r}"
 
 
-async def _announce(engine: "Engine", publisher: Any) -> None:
-    journal = engine.monitor.journal
-    told, written = journal.restored, None
+async def _announce(engine: "Engine", publisher: Any, told: int) -> None:
+    monitor, written = engine.monitor, None
 
     def look() -> tuple[int, int, list[Alert], list[Alert]]:
-        return journal.revision, journal.desk.events, journal.since(told), engine.monitor.alerts()
+        return monitor.revision, monitor.event_count, monitor.events_since(told), monitor.alerts()
 
     while True:
-        if journal.revision == written:
+        if monitor.revision == written:
             await engine.next_commit()
             continue
         revision, told, new, events = await engine.run(look)
@@ -96,13 +123,13 @@ async def _announce(engine: "Engine", publisher: Any) -> None:
             written = revision
         except OSError as error:
             log.error("cannot write alerts.parquet: %s", error.strerror)
-            await asyncio.sleep(TIMEOUT)
+            await asyncio.sleep(REWRITE_SECONDS)
 
 
 def _log(alerts: list[Alert]) -> None:
     for alert in alerts[:MAX_LOGGED]:
         level = logging.INFO
-        if alert.state == FIRING:
+        if alert.state != RESOLVED:
             level = logging.ERROR if alert.severity == PAGE else logging.WARNING
         text = f"{alert.state} {alert.kind} [{alert.stream}] {alert.message} (id {alert.id})"
         log.log(level, "%s", inert(text))
@@ -114,61 +141,3 @@ async def _publish_snapshots(engine: "Engine", publisher: Any) -> None:
     while True:
         rows = await asyncio.to_thread(json_rows, await engine.next_snapshot())
         await publisher.send_multipart([b"snapshot", rows])
-
-
-async def _deliver(engine: "Engine", url: str, name: str, send: Send) -> None:
-    journal, receiver = engine.monitor.journal, receiver_of(url)
-    pause, problem = FIRST_RETRY, None
-    engine.warnings.append(
-        lambda: problem and f"{name} is failing ({problem}); {journal.owed(receiver)} to deliver"
-    )
-    while True:
-        if not journal.owed(receiver):
-            await engine.next_commit()
-            continue
-        await asyncio.sleep(GATHER_SECONDS)
-        notices = await engine.run(journal.undelivered, receiver)
-        await engine.commit()
-        for notice in notices:
-            while problem := await send(notice):
-                log.warning("%s failed (%s); next try in %g s", name, problem, pause)
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, LAST_RETRY)
-            pause = FIRST_RETRY
-            await engine.run(journal.mark_delivered, receiver, notice)
-            engine.want_commit()
-
-
-async def _post(session: aiohttp.ClientSession, url: str, notice: Notification) -> str | None:
-    headers = {"Content-Type": "application/json", "Idempotency-Key": notice.id}
-    try:
-        async with session.post(
-            url, data=msgspec.json.encode(notice), headers=headers, allow_redirects=False
-        ) as response:
-            return None if response.status < 300 else f"HTTP {response.status}"
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        return type(error).__name__
-
-
-def _service(url: str, place: int) -> Send:
-    apprise = import_extra("apprise", "notify", "alerts.notify")
-    # Their messages quote URLs.
-    for name in ("apprise", "urllib3"):
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-    service = apprise.Apprise()
-    if not service.add(url):
-        raise InputError(f"entry {place} is not a URL that Apprise knows", "alerts.notify")
-
-    async def send(notice: Notification) -> str | None:
-        first, unlisted = notice.alerts[0], notice.incidents - len(notice.alerts)
-        lines = [inert(alert.message) for alert in notice.alerts]
-        urgency = "failure" if notice.severity == PAGE else "warning"
-        sent = await service.async_notify(
-            title=inert(f"stream-topk {notice.stream}: {first.kind} {notice.state}"),
-            body="\n".join([*lines, *[f"And {unlisted:,} more."] * bool(unlisted), notice.id]),
-            notify_type=apprise.NotifyType(urgency if notice.state == FIRING else "success"),
-            body_format=apprise.NotifyFormat.TEXT,
-        )
-        return None if sent else "not accepted"
-
-    return send

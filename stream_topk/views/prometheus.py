@@ -83,9 +83,11 @@ class Readings:
         self.last_seen = [(stream, *monitor.last_seen(stream)) for stream in monitor.evaluators]
         self.detectors = monitor.watch_status()
         self.firing = monitor.firing()
-        self.counters = {"dropped_notifications": monitor.journal.desk.overflowed}
+        self.counters = {"dropped_notifications": monitor.outbox.lost}
         self.gauges = {
-            "undelivered_notifications": len(monitor.journal.outbox),
+            "undelivered_notifications": len(
+                {n for queue in monitor.outbox.queues.values() for n in queue.owed}
+            ),
             "unjudged_cases": monitor.unjudged(),
         }
 

@@ -12,7 +12,7 @@ One page, from start to end:
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -74,6 +74,7 @@ class _State(msgspec.Struct):
     held: dict[str, Notification] = {}
     mutes: list[Mute] = []
     mutes_made: int = 0
+    lost: int = 0
 
 
 class _FirstReleaseDesk(msgspec.Struct):
@@ -97,12 +98,17 @@ class Outbox:
         self._state = _State()
         self._annotations: list[Annotation] = []
         self._sent: dict[int, Notification] = {}
-        self._routes: Mapping[str, Route] | None = None
+        self._routes: Mapping[str, Sequence[Route]] | None = None
         self._unsaved: dict[str, object] = {}
 
     @property
     def dirty(self) -> bool:
         return bool(self._unsaved)
+
+    @property
+    def lost(self) -> int:
+        """How many times a notification has been set aside."""
+        return self._state.lost
 
     def recent(self) -> list[Notification]:
         """The latest notifications, oldest first, whether or not there is a receiver."""
@@ -207,22 +213,21 @@ class Outbox:
             if None in (stream, each.stream) or stream == each.stream
         ]
 
-    def enrol(self, routes: Mapping[str, Route], now: float) -> None:
+    def enrol(self, routes: Mapping[str, Sequence[Route]], now: float) -> None:
         """Name the receivers. A new one is told what is firing, and nothing older."""
         before, self._routes = self.queues, routes
         told = sorted(
             n for n in self._state.open.values() if n is not None and n < self._state.queued
         )
         self._unsaved |= {f"{_QUEUE}{name}": None for name in before}
-        self.queues = {}
-        for name, route in routes.items():
+        queues = {}
+        for name in routes:
             # The first release kept one queue for all the targets of a URL.
             known = before.get(name) or before.get(name.partition(".")[0]) or ReceiverQueue(told)
-            owed = [
-                n for n in known.owed if route.takes(self._sent[n].severity, self._sent[n].stream)
-            ]
+            owed = [number for number in known.owed if self._takes(name, number)]
             queue = ReceiverQueue(owed, list(known.set_aside))
-            self.queues[name] = self._unsaved[f"{_QUEUE}{name}"] = queue
+            queues[name] = self._unsaved[f"{_QUEUE}{name}"] = queue
+        self.queues = queues
         self._enqueue(now)
 
     def owed(self, name: str) -> list[Notification]:
@@ -236,13 +241,15 @@ class Outbox:
         queue = self._unsaved[f"{_QUEUE}{name}"] = self.queues[name]
         queue.owed = [number for number in queue.owed if number != notification.number]
         if refusal is not None:
+            self._state.lost += 1
+            self._unsaved[_STATE] = self._state
             kept = queue.set_aside[1 - MAX_SET_ASIDE :]
             queue.set_aside = [*kept, SetAside(notification.id, refusal, now)]
 
     def clear_set_aside(self, name: str) -> None:
         """Forget a receiver's refusals, once it is known to work again."""
-        self.queues[name].set_aside = []
-        self._unsaved[f"{_QUEUE}{name}"] = self.queues[name]
+        if queue := self.queues.get(name):
+            queue.set_aside, self._unsaved[f"{_QUEUE}{name}"] = [], queue
 
     def changes(self) -> dict[str, bytes | None]:
         """The parts that changed since the last call; None deletes one."""
@@ -285,8 +292,8 @@ class Outbox:
         state = self._unsaved[_STATE] = self._state
         if self._routes is not None:
             for number in self._sent.keys() & range(state.queued, state.numbered):
-                for name, route in self._routes.items():
-                    if route.takes(self._sent[number].severity, self._sent[number].stream):
+                for name in self._routes:
+                    if self._takes(name, number):
                         self._append(name, number, now)
             state.queued = state.numbered
         if len(self._sent) > MAX_RECENT:
@@ -295,6 +302,10 @@ class Outbox:
                 if number not in needed:
                     del self._sent[number]
                     self._unsaved[f"{_SENT}{number}"] = None
+
+    def _takes(self, name: str, number: int) -> bool:
+        sent, routes = self._sent[number], (self._routes or {})[name]
+        return any(route.takes(sent.severity, sent.stream) for route in routes)
 
     def _append(self, name: str, number: int, now: float) -> None:
         queue = self._unsaved[f"{_QUEUE}{name}"] = self.queues[name]

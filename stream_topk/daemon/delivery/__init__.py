@@ -1,0 +1,1 @@
+"""Taking notifications to webhooks, chat services and pagers."""
