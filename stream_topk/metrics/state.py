@@ -9,11 +9,10 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import polars as pl
-from msgspec.structs import asdict, astuple, replace
+from msgspec.structs import asdict, replace
 
 from stream_topk.batch.answers import right_answers, without_ignored
-from stream_topk.batch.batch import Array, Batch, LateLabels, Shortlists, Signals
-from stream_topk.batch.outcome import ABOVE, UNLABELLED
+from stream_topk.batch.batch import Array, Batch, LateLabels, Signals
 from stream_topk.batch.read.times import MICROSECONDS
 from stream_topk.errors import InputError
 from stream_topk.metrics.accumulators import ACCUMULATORS
@@ -22,12 +21,12 @@ from stream_topk.metrics.counts.buckets import Digest, TallyBuckets
 from stream_topk.metrics.counts.counted import Counted
 from stream_topk.metrics.counts.gains import gains_of
 from stream_topk.metrics.counts.strata import NO_ROWS, Strata
-from stream_topk.metrics.counts.tally import CASES
+from stream_topk.metrics.counts.tally import CASES, N_PENDING
 from stream_topk.metrics.estimate.signals import read_signals
 from stream_topk.metrics.figures import frames
-from stream_topk.metrics.late.index import CASE, LABEL, Extent, IdIndex
 from stream_topk.metrics.late.join import Join
 from stream_topk.metrics.late.log import Log, MemoryLog
+from stream_topk.metrics.late.merging import merge_joins
 from stream_topk.metrics.ranking.molecules import check_match
 from stream_topk.metrics.ranking.outcomes import rank
 from stream_topk.metrics.ranking.reduction import reduce
@@ -53,8 +52,9 @@ class EvaluatorState:
         self.horizon: Callable[[], float] = _no_horizon
         """The time that has surely passed. Nothing expires on a later one."""
         self._keeps_more = len(self.accumulators) > 1
-        index = IdIndex(*(logs or (MemoryLog(), MemoryLog())), settings.max_waiting)
-        self.join = Join(settings, index)
+        self.join = Join(settings, *(logs or (MemoryLog(), MemoryLog())))
+        self.pending_expired = False
+        """All pending cases were expired. Whoever keeps history does the same, and clears this."""
         self._writer = stored.PartsWriter()
         self.lock = threading.RLock()
         self._name_frame = frames.name_frame([(ALL, ALL)])
@@ -86,11 +86,8 @@ class EvaluatorState:
             if batch.ids is None or cases.shortlists is None:
                 return self._add([cases], moment)
             self.expire(moment)
-            waiting = cases.outcomes[:, ABOVE] == UNLABELLED
-            shortlists = Shortlists(*(column[waiting] for column in astuple(cases.shortlists)))
-            joined = self.join.hold(cases, cast(Any, batch.ids), shortlists, moment)
-            counted = self._add([cases, *joined], moment)
-            self.expire(moment)
+            counted = self._add([cases, *self.join.hold(cases)], moment)
+            self._expire(moment)
             return counted
 
     def label(self, labels: LateLabels, now: float | None = None) -> list[Counted]:
@@ -98,20 +95,16 @@ class EvaluatorState:
         now = time.time() if now is None else now
         with self.lock:
             self.expire(now)
-            counted = self._add(self.join.label(labels, now), now)
-            self.expire(now)
+            counted = self._add(self.join.label(labels), now)
+            self._expire(now)
             return counted
 
     def expire(self, now: float | None = None) -> None:
+        """Let the join's time pass."""
         now = time.time() if now is None else now
         with self.lock:
-            self._add([*self.join.expire(min(now, self.horizon()))], now)
-
-    def expire_pending(self) -> None:
-        """Count every pending case as expired. For when the record of which wait is damaged."""
-        with self.lock:
-            self.buckets.expire_pending()
-            self._writer.rewrite = True
+            self.join.tick(now)
+            self._expire(now)
 
     def merge(self, *others: Self) -> Self:
         """Add other states. An accumulator that one of them lacks gets nothing from it."""
@@ -125,7 +118,8 @@ class EvaluatorState:
                 for name in [name for name in self.accumulators if name in other.accumulators]:
                     self.accumulators[name].merge(other.accumulators[name], rows)
                 self._writer.rewrite = True
-                self._add([*self.join.merge(other.join, rows)], self.buckets.clock / MICROSECONDS)
+                for cases in merge_joins(self.join, other.join, rows):
+                    self._add([cases], self.buckets.clock / MICROSECONDS)
         return self
 
     def accumulator(self, kind: type[Kind]) -> Kind | None:
@@ -207,13 +201,13 @@ class EvaluatorState:
     def audit(self) -> dict[str, int]:
         """What limits and repeats have done, beside the counts."""
         with self.lock:
-            waiting, rows = self.join.index.counts, np.array(self.strata.folded(), np.int64)
+            rows = np.array(self.strata.folded(), np.int64)
             folded = self.buckets.read(ALL, 0, rows)[:, CASES] if len(rows) else rows
             return {
                 "folded_cases": int(folded.sum()),
                 "shortened_names": self.strata.shortened(),
-                "waiting_cases": int(waiting[CASE]),
-                "waiting_labels": int(waiting[LABEL]),
+                "waiting_cases": self.join.waiting_cases,
+                "waiting_labels": self.join.waiting_labels,
                 **asdict(self.join.audit),
             }
 
@@ -238,9 +232,7 @@ class EvaluatorState:
         if settings:
             check_match(settings.match)
         if not parts:
-            state = cls(settings or Counting(), logs)
-            state.join.index.resume(Extent())
-            return state
+            return cls(settings or Counting(), logs)
         (header, saved), names = stored.read_header(parts), stored.read_strata(parts)
         settings = continued(saved, settings, {by for by, _ in names}) if settings else saved
         state = cls(settings, logs)
@@ -248,7 +240,8 @@ class EvaluatorState:
         stored.read_accumulators(parts, state.accumulators.values())
         state.join.audit = header.audit
         if logs:
-            state.join.index.resume(header.extent)
+            pending = state.buckets.read(ALL, 0, np.arange(len(names)), _pending_of)
+            state.join.resume(header.extent, pending)
         state._writer = stored.PartsWriter(parts, len(names))
         return state
 
@@ -280,7 +273,7 @@ class EvaluatorState:
 
     def as_of(self, now: float) -> TallyBuckets:
         """The tallies as they will stand at `now`. A look ahead expires nothing for real."""
-        self.expire(min(now, time.time()))
+        self._expire(min(now, time.time()))
         buckets = self.buckets
         for cases in self.join.overdue(min(now, self.horizon())):
             buckets = deepcopy(buckets) if buckets is self.buckets else buckets
@@ -310,6 +303,17 @@ class EvaluatorState:
             source=batch,
         )
 
+    def _expire(self, now: float) -> None:
+        for cases in self.join.expire(min(now, self.horizon())):
+            self._add([cases], now)
+        if self.join.unsettled:
+            # Nothing says where the lost cases were counted, so all expire and the whole come back.
+            self.buckets.expire_pending()
+            self._writer.rewrite = self.pending_expired = True
+            for cases in self.join.survivors():
+                cases.clock, cases.strata = self.buckets.clock, len(self.strata.names)
+                self.buckets.add(cases)
+
     def _add(self, counted: list[Counted], now: float) -> list[Counted]:
         for cases in counted:
             cases.clock, cases.strata = int(now * MICROSECONDS), len(self.strata.names)
@@ -318,7 +322,11 @@ class EvaluatorState:
         return counted
 
     def _header(self) -> stored.SavedHeader:
-        return stored.header_of(self.settings, self.join.audit, self.join.index.extent())
+        return stored.header_of(self.settings, self.join.audit, self.join.extent())
+
+
+def _pending_of(tallies: Array) -> Array:
+    return tallies[:, N_PENDING].astype(np.int64)
 
 
 def _no_horizon() -> float:

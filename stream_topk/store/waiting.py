@@ -1,88 +1,112 @@
-"""An append-only byte log in segment files, which keeps waiting cases out of memory.
+"""The join's logs as segment files, which keeps waiting cases out of memory.
 
 Appends stay in memory until `sync`, so counting never meets a full disk. The database says which
 extent is committed: bytes past it are overwritten, and files before it go only after that commit.
-Reads use pread, since pages touched through a memory map would count as the daemon's own.
+Reads use pread, since a memory map would turn a cut file into a signal.
+
+Bytes that are missing read as zeros, which the join's checksums refuse. A file found short is named
+in `damage` and padded back to its length, so that it is reported once.
 """
 
+import errno
+import logging
 import os
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numba import types
-from numpy.lib.stride_tricks import sliding_window_view
 
 from stream_topk.atomic import sync_folder
 from stream_topk.batch.batch import Array
 from stream_topk.database.folder import waiting_folder
-from stream_topk.errors import StoreError
-from stream_topk.kernels.jit import kernel
+from stream_topk.kernels.jit import bare_kernel
+from stream_topk.metrics.late.log import WORD, Records, copy_records
 
 SEGMENT_BYTES = 32 << 20
+RECENT_BYTES = 8 << 20
+"""So much of the newest records stays in memory, where a label finds it without a system call."""
+
+_LOOK_SECONDS = 1.0  # between looks at the lengths of files that are not being written
+_MOST_SPARE_BYTES = 16 << 20
+_COLD_READ_SECONDS = 20e-6
+_BLOCK_BYTES, _NEAR_BYTES = 1 << 16, 2048
 
 _pread = types.ExternalFunction(
     "pread", types.intp(types.int32, types.intp, types.intp, types.int64)
 )
-_advise = types.ExternalFunction(
-    "posix_fadvise", types.int32(types.int32, types.int64, types.int64, types.int32)
-)
-_WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", 0)  # macOS has no such call
+
+log = logging.getLogger(__name__)
 
 
 class FileLog:
-    """One thread may append, read and trim while another runs `sync` and `discard`."""
+    """One thread may append, read and trim while another runs `sync` and `discard`.
 
-    def __init__(self, folder: Path, name: str, segment_bytes: int = SEGMENT_BYTES) -> None:
+    There is a whole copy of the log under each of `names`.
+    """
+
+    def __init__(
+        self, folder: Path, *names: str, segment_bytes: int = SEGMENT_BYTES, recent_bytes: int = 0
+    ) -> None:
         self.start = self.end = 0
-        self._folder, self._name, self._segment_bytes = folder, name, segment_bytes
+        self.copies, self.suspect = len(names), False
+        self.damage: list[str] = []
+        self._folder, self._names = folder, names
+        self._segment_bytes, self._recent_bytes = segment_bytes, recent_bytes
+        self._held, self._held_from = np.empty(0, np.uint8), 0
         self._synced = 0
-        self._unsynced = bytearray()
         self._first_kept = -1
+        self._looked = -_LOOK_SECONDS
+        self._cold = False
+        self._named: set[Path] = set()
         self._lock = threading.RLock()
 
-    def resume(self, start: int, end: int) -> None:
+    def resume(self, start: int, end: int, copies: int | None = None) -> None:
         """Take up a committed extent, and forget whatever was written after it."""
-        for path, _, stop in self._spans(start, end):
-            if not path.is_file() or path.stat().st_size < stop:
-                raise _lost(path)
-        self.start, self.end, self._synced, self._unsynced = start, end, end, bytearray()
+        self.start, self.end, self._synced, self._held_from = start, end, end, end
+        self._short_files(start, copies or self.copies)
 
     def append(self, data: Array) -> int:
         """Add bytes, and say where they begin."""
         with self._lock:
-            offset = self.end
-            self._unsynced += np.ascontiguousarray(data).reshape(-1).data
-            self.end = self._synced + len(self._unsynced)
+            offset, used = self.end, self.end - self._held_from
+            if used + data.nbytes > len(self._held):
+                self._hold_from(self._held_from, 2 * used + data.nbytes)
+            self._held[used : used + data.nbytes] = data.reshape(-1).view(np.uint8)
+            self.end += data.nbytes
         return offset
 
-    def read(self, start: int, stop: int) -> Array:
+    def read(self, start: int, stop: int, copy: int = 0) -> Array:
         """A copy of a stretch of the log."""
-        data = np.empty(stop - start, np.uint8)
+        data, filled = np.zeros(stop - start, np.uint8), 0
         with self._lock:
-            filled, synced = 0, self._synced
-            for path, low, high in self._spans(start, min(stop, synced)):
-                with path.open("rb") as file:
-                    file.seek(low)
-                    if file.readinto(data[filled : filled + high - low].data) != high - low:
-                        raise _lost(path)
+            for segment, low, high in self._spans(start, min(stop, self._held_from)):
+                try:
+                    with self._path(segment, copy).open("rb") as file:
+                        file.seek(low)
+                        file.readinto(data[filled : filled + high - low].data)
+                except OSError as error:
+                    _raise_unless_damage(error)
                 filled += high - low
-            if stop > synced:
-                recent = self._unsynced[start + filled - synced : stop - synced]
-                data[filled:] = np.frombuffer(recent, np.uint8)
+            data[filled:] = self._held[max(0, start - self._held_from) :][: len(data) - filled]
         return data
 
-    def gather(self, offsets: Array, size: int) -> Array:
-        """One row of `size` bytes from each offset."""
-        order = np.argsort(offsets)
-        rising = np.asarray(offsets, np.int64)[order]
-        records = np.empty((len(offsets), size), np.uint8)
+    def gather(self, offsets: Array, into: Records) -> None:
+        """Fill each record from its offset."""
         with self._lock:
-            done = 0
-            while done < len(rising):
-                done += self._gather_some(rising[done:], order[done:], records)
-        return records
+            skipped = -self._held_from % WORD
+            first = self._held_from + skipped
+            held = self._held[skipped:][: max(0, self.end - first) // WORD * WORD].view(np.int64)
+            copied = copy_records(held, first, offsets, into.words, into.starts, into.sizes)
+            if copied < len(offsets):
+                self._gather_stored(offsets, into, np.flatnonzero(offsets < first))
+
+    def blame(self, offsets: Array, copy: int = 0) -> None:
+        """Name the files that hold these offsets as damaged."""
+        for segment in np.unique(offsets // self._segment_bytes).tolist():
+            self._name(self._path(segment, copy), "is damaged")
 
     def trim(self, before: int) -> None:
         """Give up the bytes before an offset."""
@@ -90,107 +114,170 @@ class FileLog:
 
     def sync(self, end: int) -> None:
         """Make the log durable up to `end`. After an OSError the bytes are still held."""
+        self._mend()
         if end <= self._synced:
             return
+        self._write(self._synced, end)
         with self._lock:
-            data = memoryview(self._unsynced[: end - self._synced])
-        for path, low, high in self._spans(self._synced, end):
-            self._write(path, low, data[: high - low])
-            data = data[high - low :]
-        with self._lock:
-            del self._unsynced[: end - self._synced]
             self._synced = end
+            # Moving the rest down is a copy, so it waits until there is as much again to drop.
+            if end - self._held_from > 2 * self._recent_bytes:
+                self._hold_from(end - self._recent_bytes, 0)
 
     def discard(self, before: int) -> None:
         """Delete the files wholly before an offset, once no commit needs them."""
         first_kept = before // self._segment_bytes
         if first_kept > self._first_kept:
-            for path in self._folder.glob(f"{self._name}-*.log"):
-                if path.name < self._path(first_kept).name:
-                    path.unlink()
+            for copy, name in enumerate(self._names):
+                for path in self._folder.glob(f"{name}-[0-9]*.log"):
+                    if path.name < self._path(first_kept, copy).name:
+                        path.unlink(missing_ok=True)
             self._first_kept = first_kept
 
-    def _gather_some(self, rising: Array, rows: Array, records: Array) -> int:
-        """Fill the records that lie in the same place as the first, and say how many they are."""
-        first, size = int(rising[0]), records.shape[1]
-        if first >= self._synced:
-            recent = sliding_window_view(np.frombuffer(self._unsynced, np.uint8), size)
-            records[rows] = recent[rising - self._synced]
-            return len(rising)
-        segment = first // self._segment_bytes
-        base = segment * self._segment_bytes
-        limit = min(base + self._segment_bytes, self._synced)
-        within = int(np.searchsorted(rising, limit - size, side="right"))
-        if within == 0:
-            records[rows[0]] = self.read(first, first + size)
-            return 1
-        with self._path(segment).open("rb", buffering=0) as file:
-            if not _read_records(file.fileno(), rising[:within] - base, rows[:within], records):
-                raise _lost(self._path(segment))
-        return within
+    def _hold_from(self, start: int, room: int) -> None:
+        kept = self._held[start - self._held_from : self.end - self._held_from]
+        if not room <= len(self._held) <= 4 * len(kept) + _MOST_SPARE_BYTES:
+            self._held = np.empty(max(room, 2 * len(kept)), np.uint8)
+        self._held[: len(kept)], self._held_from = kept, start
 
-    def _write(self, path: Path, offset: int, data: memoryview) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        path.touch()
+    def _gather_stored(self, offsets: Array, into: Records, stored: Array) -> None:
+        stored = stored[np.argsort(offsets[stored])]
+        starts, lengths = offsets[stored], WORD * into.sizes[stored]
+        targets, data = WORD * into.starts[stored], into.words.view(np.uint8)
+        block, reads, began = np.empty(_BLOCK_BYTES, np.uint8), 0, time.perf_counter()
+        done, ends = 0, np.maximum.accumulate(starts + lengths)
+        while done < len(stored):
+            segment = int(starts[done]) // self._segment_bytes
+            base = segment * self._segment_bytes
+            limit = min(base + self._segment_bytes, self._synced)
+            stop = max(done, int(ends.searchsorted(limit, "right")))
+            if stop == done:  # This record runs on into the next file, or into memory.
+                start, length = int(starts[done]), int(lengths[done])
+                data[targets[done] :][:length] = self.read(start, start + length)
+                done += 1
+                continue
+            inside = starts[done:stop] - base, lengths[done:stop]
+            try:
+                with self._path(segment).open("rb", buffering=0) as file:
+                    if self._cold:
+                        _ask_ahead(file.fileno(), *inside)
+                    reads += _read_records(file.fileno(), *inside, targets[done:stop], block, data)
+            except OSError as error:
+                _raise_unless_damage(error)
+                data[targets[done:stop, None] + np.arange(WORD)] = 0
+            done = stop
+        self._cold = time.perf_counter() - began > _COLD_READ_SECONDS * (reads + 50)
+
+    def _short_files(self, start: int, copies: int) -> list[tuple[Path, int]]:
+        """The files that lack some of what was written from `start` on, with their due lengths."""
+        short = []
+        for segment, _, length in self._spans(start, self._synced):
+            for path in (self._path(segment, copy) for copy in range(copies)):
+                try:
+                    problem = "is cut short" if path.stat().st_size < length else None
+                except FileNotFoundError:
+                    problem = "is missing"
+                if problem:
+                    short.append((path, length))
+                    self._name(path, problem)
+                    self.suspect = True
+        return short
+
+    def _mend(self) -> None:
+        """Pad the files that were cut or deleted, and put back whatever is still in memory."""
+        start = max(self.start, self._synced - 1)
+        if time.monotonic() - self._looked >= _LOOK_SECONDS:
+            start, self._looked = self.start, time.monotonic()
+        if short := self._short_files(start, self.copies):
+            self._write(self._held_from, self._synced)
+            for path, length in short:
+                self._write_file(path, length, np.empty(0, np.uint8))
+
+    def _write(self, start: int, stop: int) -> None:
+        with self._lock:
+            data = self._held[start - self._held_from : stop - self._held_from]
+        for segment, low, high in self._spans(start, stop):
+            for copy in range(self.copies):
+                self._write_file(self._path(segment, copy), low, data[: high - low])
+            data = data[high - low :]
+
+    def _write_file(self, path: Path, offset: int, data: Array) -> None:
+        if new := not path.exists():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            path.touch()
         with path.open("r+b") as file:
+            if file.seek(0, os.SEEK_END) < offset:
+                file.truncate(offset)
             file.seek(offset)
-            file.write(data)
+            file.write(data.data)
             file.flush()
             os.fsync(file.fileno())
-        if offset == 0:
+        if new or offset == 0:
             for folder in path.parents[:3]:
                 sync_folder(folder)
 
-    def _spans(self, start: int, stop: int) -> Iterator[tuple[Path, int, int]]:
+    def _name(self, path: Path, problem: str) -> None:
+        if path not in self._named:
+            self._named.add(path)
+            self.damage.append(f"{path} {problem}")
+            log.error("%s %s; any waiting case that cannot be recovered expires", path, problem)
+
+    def _spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         while start < stop:
             segment, low = divmod(start, self._segment_bytes)
             high = min(self._segment_bytes, low + stop - start)
-            yield self._path(segment), low, high
+            yield segment, low, high
             start += high - low
 
-    def _path(self, segment: int) -> Path:
-        return self._folder / f"{self._name}-{segment:012}.log"
+    def _path(self, segment: int, copy: int = 0) -> Path:
+        return self._folder / f"{self._names[copy]}-{segment:012}.log"
 
 
 def stream_logs(folder: Path, stream: str) -> tuple[FileLog, FileLog]:
-    """The two logs in a data folder that hold a stream's waiting cases."""
+    """The journal and the records of a stream's join, in a data folder."""
     place = waiting_folder(folder, stream)
-    return FileLog(place, "entries"), FileLog(place, "records")
+    journal = FileLog(place, "entries", "entries-copy")
+    return journal, FileLog(place, "records", recent_bytes=RECENT_BYTES)
 
 
-@kernel
-def _read_records(descriptor: int, rising: Array, rows: Array, records: Array) -> bool:
-    size, file = records.shape[1], np.int32(descriptor)
-    block = np.empty(max(size, 1 << 16), np.uint8)
-    # A system call costs as much as copying a few kilobytes, so near neighbours share one.
-    firsts, reads = np.zeros(len(rising) + 1, np.int64), 0
-    for index in range(1, len(rising) + 1):
-        if (
-            index == len(rising)
-            or rising[index] - rising[index - 1] > size + 2048
-            or rising[index] + size - rising[firsts[reads]] > len(block)
+def _raise_unless_damage(error: OSError) -> None:
+    """Running out of descriptors, say, passes, and is no reason to give up on cases."""
+    if error.errno not in (errno.ENOENT, errno.EIO):
+        raise error
+
+
+def _ask_ahead(descriptor: int, starts: Array, lengths: Array) -> None:
+    """Asked for all at once, pages that have left the cache come from the disk side by side."""
+    if hasattr(os, "posix_fadvise"):
+        ends = starts + lengths
+        apart = np.flatnonzero(starts[1:] - ends[:-1] > _NEAR_BYTES)
+        runs = starts[np.append(0, apart + 1)].tolist(), ends[np.append(apart, -1)].tolist()
+        for start, end in zip(*runs, strict=True):
+            os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_WILLNEED)
+
+
+@bare_kernel
+def _read_records(
+    descriptor: int, starts: Array, lengths: Array, targets: Array, block: Array, data: Array
+) -> int:
+    """Read records, whose `starts` rise, to their `targets` in `data`. Counts the system calls."""
+    first, calls = 0, 0
+    while first < len(starts):
+        # A system call costs as much as copying a few kilobytes, so near neighbours share one.
+        start, end, last = starts[first], starts[first] + lengths[first], first + 1
+        while (
+            last < len(starts)
+            and starts[last] - end <= _NEAR_BYTES
+            and max(end, starts[last] + lengths[last]) - start <= len(block)
         ):
-            reads += 1
-            firsts[reads] = index
-    # Asked for all at once, pages that have left the cache come from the disk side by side.
-    if _WILL_NEED:
-        for read in range(reads):
-            start, last = rising[firsts[read]], rising[firsts[read + 1] - 1]
-            _advise(file, start, last + size - start, np.int32(_WILL_NEED))
-    for read in range(reads):
-        start = rising[firsts[read]]
-        length = rising[firsts[read + 1] - 1] + size - start
-        if _pread(file, np.intp(block.ctypes.data), length, start) < length:
-            return False
-        for index in range(firsts[read], firsts[read + 1]):
-            record, source = records[rows[index]], block[rising[index] - start :]
-            for byte in range(size):
-                record[byte] = source[byte]
-    return True
-
-
-def _lost(path: Path) -> StoreError:
-    return StoreError(
-        f"{path} is missing or cut short, and held cases waiting for their labels. Nothing was"
-        " changed: restore the folder from a backup, or move it away to count from zero"
-    )
+            end, last = max(end, starts[last] + lengths[last]), last + 1
+        into = block if last > first + 1 else data[targets[first] :]
+        got = _pread(np.int32(descriptor), np.intp(into.ctypes.data), end - start, start)
+        for byte in range(max(got, 0), end - start):
+            into[byte] = 0
+        for record in range(first, last if last > first + 1 else first):
+            source, target = block[starts[record] - start :], data[targets[record] :]
+            for byte in range(lengths[record]):
+                target[byte] = source[byte]
+        first, calls = last, calls + 1
+    return calls

@@ -1,11 +1,20 @@
-"""The ids that the label join knows, oldest first, each with a record while it waits.
+"""The ids that the join knows, oldest first, each with one record in a log.
 
-Memory holds 26 bytes and a table slot per id; records stay in their log. Every change to an entry
-is also appended to a journal, from which `resume` rebuilds the entries. Ids before `tail` are
-forgotten. The journal, the records and the entries are each compacted once mostly dead, so all
-three follow what is waiting rather than what has been seen.
+Memory holds an entry of 24 bytes and a slot of the table for each id. Follow the id 7:
+
+1. Its case comes. `find` says UNSEEN, so `add` appends the case's record to the log, makes an entry
+   that points at it with the state CASE, and notes the entry in the journal.
+2. The daemon restarts. `resume` rebuilds the entry from the journal; the record stays on disk.
+3. Its label comes. `find` says CASE, and `read` fetches the record and checks it. `rewrite` appends
+   the outcome and the case as a new record, and the entry points there as JOINED. Had the
+   checksum been wrong, `read` would have dropped the entry and set `unsettled`.
+4. It is forgotten, when `forget` passes it or when `tidy` finds too many newer ids joined.
+
+`tidy` also compacts the entries, the journal and the records once they are largely dead, so all
+three follow what is remembered rather than what has been seen.
 """
 
+import secrets
 from bisect import bisect_right
 from collections.abc import Iterator
 
@@ -13,209 +22,259 @@ import msgspec
 import numpy as np
 
 from stream_topk.batch.batch import Array
-from stream_topk.kernels.hashing import enter, look_up, table_for
-from stream_topk.metrics.late.log import Log
-
-UNSEEN, CASE, LABEL, JOINED = range(4)
-
-# `value` is the record's offset, or once joined the label's fingerprint. `tag` is the caller's.
-_ENTRY = np.dtype(
-    {
-        "names": ["id", "value", "arrival", "size", "tag", "state"],
-        "formats": ["<i8", "<i8", "<u4", "<u4", "u1", "u1"],
-    }
+from stream_topk.metrics.late import entries as loops
+from stream_topk.metrics.late.clock import Drift
+from stream_topk.metrics.late.entries import (
+    CASE,
+    ENTRY_WORDS,
+    ID,
+    JOINED,
+    LABEL,
+    LIVE_WORDS,
+    LOW_HALF,
+    PLACE,
+    PROMPT,
+    STAMP,
+    STATE_BITS,
 )
-_AMENDS = 128  # in the journal: this replaces the entry whose position is in its `id`
-_STEP = 2**18  # entries handled at once, which bounds temporaries
+from stream_topk.metrics.late.journal import CHANGE_BYTES, note_changes, replay
+from stream_topk.metrics.late.log import WORD, Log, Records
+
+WAITING_FORMAT = 2
+REMEMBERED_PROMPT = 100_000
+LEAST_REMEMBERED_JOINED = 100_000
+
+_STEP_ENTRIES, _STEP_WORDS = 2**16, 2**21  # handled at once, which bounds temporaries
 _LEAST_SLACK_BYTES, _MOST_MOVED_BYTES = 2**22, 2**26
-_LEAST_REMEMBERED = 100_000
-_LEAST_ROOM = 2  # a field of fewer entries would be contiguous, and compile its kernels again
+_LEAST_SLACK_ENTRIES = 4096
+_ARRIVAL, _LAST_ARRIVAL = 2 * STAMP + 1, 2**32 - 1  # its place in an entry, in halves of a word
 
 
 class Extent(msgspec.Struct):
-    """What a commit must hold to reopen a index."""
+    """What a commit must hold to reopen an index. Format 1 has only the first three."""
 
     journal: tuple[int, int] = (0, 0)
     records: tuple[int, int] = (0, 0)
     tail: int = 0
+    format: int = 1
+    length: int = 0
+    salt: int = 0
+    waiting: tuple[int, int] = (0, 0)
+    """Cases and labels, to tell how many a damaged journal has lost."""
+    unsettled: bool = False
+    drift: Drift = Drift()
 
 
 class IdIndex:
-    def __init__(self, journal: Log, records: Log, most_waiting: int) -> None:
-        self.journal, self.records = journal, records
-        self.most_waiting = most_waiting
-        self.entries = np.zeros(_LEAST_ROOM, _ENTRY)
-        self.tail = self.length = 0
-        self.counts = np.zeros(4, np.int64)
-        """Entries in each state."""
-        self._table = table_for(0)
-        self._live_bytes = self._freed_bytes = 0
+    """Positions stay valid until `tidy`. Those before `tail` are forgotten."""
 
-    def extent(self) -> Extent:
-        journal, records = self.journal, self.records
-        return Extent((journal.start, journal.end), (records.start, records.end), self.tail)
+    def __init__(self, journal: Log, records: Log, most_waiting: int) -> None:
+        self.journal, self.records, self.most_waiting = journal, records, most_waiting
+        self.entries = np.zeros((0, ENTRY_WORDS), np.int64)
+        self.tail = self.length = 0
+        self.totals = np.zeros(LIVE_WORDS + 1, np.int64)
+        """The entries in each state."""
+        self.lost = np.zeros(LIVE_WORDS + 1, np.int64)
+        """The same of those lost to damage, for the caller to take."""
+        self.unsettled = False
+        """Waiting cases may have been lost, and are still counted as pending."""
+        self._table = loops.empty_table(0)
+        self._salt = 0
+        self._dead_at_last_look = 0
+
+    @property
+    def counts(self) -> Array:
+        return self.totals[:LIVE_WORDS]
+
+    def extent(self, drift: Drift) -> Extent:
+        spans = [(log.start, log.end) for log in (self.journal, self.records)]
+        waiting = int(self.totals[CASE]), int(self.totals[LABEL])
+        rest = self.length, self._salt, waiting, self.unsettled, drift
+        return Extent(spans[0], spans[1], self.tail, WAITING_FORMAT, *rest)
 
     def resume(self, extent: Extent) -> None:
         self.journal.resume(*extent.journal)
         self.records.resume(*extent.records)
-        step, end = _STEP * _ENTRY.itemsize, extent.journal[1]
-        for start in range(extent.journal[0], end, step):
-            changes = self.journal.read(start, min(start + step, end)).view(_ENTRY)
-            amends = changes["state"] >= _AMENDS
-            self._extend(changes[~amends])
-            amended, positions = changes[amends], changes["id"][amends]
-            amended["id"] = self.entries["id"][positions]
-            amended["state"] -= _AMENDS
-            self.entries[positions] = amended
-        self.tail = extent.tail
-        for positions in self.positions(self.length):
-            self._account(self.entries[positions], 1)
-        self._index()
-
-    def find(self, ids: Array) -> tuple[Array, Array]:
-        """The position and state of each id."""
-        positions, states = np.empty(len(ids), np.int64), np.zeros(len(ids), np.uint8)
-        look_up(self._table, self.entries["id"], ids, positions)
-        known = positions >= self.tail
-        states[known] = self.entries["state"][positions[known]]
-        return positions, states
-
-    def add(self, ids: Array, state: int, now: float, content: Array, tag: int = 0) -> None:
-        """Enter new ids. `content` is a record for each, or a fingerprint if they are JOINED."""
-        if not len(ids):
-            return
-        added = np.zeros(len(ids), _ENTRY)
-        added["id"], added["state"], added["tag"] = ids, state, tag
-        added["arrival"] = max(self.latest(), min(int(now), 2**32 - 1))
-        added["size"] = 0 if state == JOINED else content.itemsize
-        added["value"] = content if state == JOINED else self._store(content)
-        self.journal.append(added.view(np.uint8))
-        self._extend(added)
-        self._account(added, 1)
-        if 3 * self.length > 2 * len(self._table):
-            self._index()
+        self.tail, self.length, self._salt = extent.tail, extent.length, extent.salt
+        self.entries = np.zeros((self.length, ENTRY_WORDS), np.int64)
+        flawless = replay(self.journal, self._salt, self.entries)
+        loops.account(self.entries, self.tail, self.length, self.totals, 1)
+        self.lost[[CASE, LABEL]] = extent.waiting - self.totals[[CASE, LABEL]]
+        self.unsettled = extent.unsettled or bool(self.lost[CASE])
+        if flawless:
+            self._fill_table()
         else:
-            enter(self._table, self.entries["id"], self.length - len(ids), self.length)
+            self._compact_entries()
 
-    def join(self, positions: Array, fingerprints: Array) -> None:
-        joined = self.entries[positions]
-        self._account(joined, -1)
-        joined["state"], joined["value"], joined["size"] = JOINED, fingerprints, 0
-        self._account(joined, 1)
-        self._amend(positions, joined)
+    def find(self, ids: Array) -> tuple[Array, Array, int]:
+        """The position and state of each id, and a bit for each state among them."""
+        positions, states = np.empty(len(ids), np.int64), np.empty(len(ids), np.uint8)
+        met = loops.find_ids(self._table, self.entries, self.tail, ids, positions, states)
+        return positions, states, met
 
-    def read(self, positions: Array) -> Iterator[tuple[Array, int, Array]]:
-        """Records in groups of one layout: their indices in `positions`, their tag, their bytes."""
-        entries = self.entries[positions]
-        layouts = entries["size"].astype(np.int64) * 256 + entries["tag"]
-        for layout in np.unique(layouts).tolist():
-            group = np.flatnonzero(layouts == layout)
-            yield group, layout % 256, self.records.gather(entries["value"][group], layout // 256)
+    def add(self, ids: Array, state: int, now: float, *parts: Records) -> None:
+        """Enter ids that are UNSEEN. The record of each is its parts, end to end."""
+        if len(ids):
+            arrival = max(self.latest() or 0, min(int(now), _LAST_ARRIVAL))
+            self.rewrite(self.extend(ids, arrival), state, *parts)
 
-    def positions(self, stop: int, state: int | None = None) -> Iterator[Array]:
-        """The known ids before `stop`, in steps."""
-        for start in range(self.tail, stop, _STEP):
-            states = self.entries["state"][start : min(start + _STEP, stop)]
-            yield start + np.flatnonzero(states != UNSEEN if state is None else states == state)
+    def extend(self, ids: Array, arrival: int | Array) -> Array:
+        """The positions of new entries, each of which must next be rewritten or dropped."""
+        self._salt = self._salt or secrets.randbits(62)
+        start, end = self.length, self.length + len(ids)
+        if end > len(self.entries):
+            self.entries.resize((end + end // 8, ENTRY_WORDS), refcheck=False)
+        added, self.length = self.entries[start:end], end
+        added[:, ID], added[:, PLACE], added.view(np.uint32)[:, _ARRIVAL] = ids, 0, arrival
+        if 3 * end > 2 * len(self._table):
+            self._fill_table()
+        else:
+            loops.enter_ids(self._table, self.entries, start, end)
+        return np.arange(start, end)
 
-    def latest(self) -> int:
-        return int(self.entries["arrival"][self.length - 1]) if self.length else 0
+    def rewrite(self, positions: Array, state: int, *parts: Records) -> None:
+        """Give entries a new state and a new record."""
+        if not len(positions):
+            return
+        log, arrays = self.records, tuple((part.words, part.starts, part.sizes) for part in parts)
+        written = np.empty(sum(int(part.sizes.sum()) for part in parts) + len(positions), np.int64)
+        loops.write_records(
+            self.entries, positions, state, self.totals, self._salt, log.end, arrays, written
+        )
+        log.append(written)
+        note_changes(self.journal, self._salt, self.entries, positions)
+
+    def drop(self, positions: Array) -> None:
+        loops.clear_entries(self.entries, positions, self.totals)
+        note_changes(self.journal, self._salt, self.entries, positions)
+
+    def read(self, positions: Array) -> tuple[Array, Records]:
+        """The positions whose records are whole, and those records. The others are dropped."""
+        offsets, sizes = np.empty((2, len(positions)), np.int64)
+        loops.locate_records(self.entries, positions, offsets, sizes)
+        found, whole = Records.blank(sizes), np.empty(len(positions), bool)
+        self.records.gather(offsets, found)
+        arguments = self.entries, positions, self._salt, found.words, found.starts, whole
+        if not loops.check_records(*arguments):
+            self.records.blame(
+                np.concatenate([offsets[~whole], (offsets + WORD * sizes - 1)[~whole]])
+            )
+            before = self.totals.copy()
+            self.drop(positions[~whole])
+            self.lost += before - self.totals
+            self.unsettled |= bool(before[CASE] > self.totals[CASE])
+            positions, found = positions[whole], found.take(whole)
+        return positions, found.without_first(1)
+
+    def scan(self, state: int, stop: int) -> Iterator[tuple[Array, Records]]:
+        """Read the entries in one state before `stop`, in steps."""
+        for positions in self._steps(state, stop):
+            yield from self._read_in_steps(positions)
+
+    def arrival(self, position: int) -> int:
+        return int(self.entries[position, STAMP]) >> 32 & LOW_HALF
+
+    def latest(self) -> int | None:
+        return self.arrival(self.length - 1) if self.length else None
 
     def arrived_by(self, time: float) -> int:
         """The position after the last id that arrived no later than `time`."""
-        arrivals = self.entries["arrival"]
-        if self.tail == self.length or arrivals[self.tail] + 1.0 > time:
+        # Arrival is rounded down to a second.
+        if self.tail == self.length or self.arrival(self.tail) + 1 > time:
             return self.tail
-        # Arrival is rounded down to a second. NumPy's own search would copy the strided field.
-        return bisect_right(arrivals, time - 1, self.tail, self.length)
+        return bisect_right(range(self.length), time - 1, self.tail, key=self.arrival)
+
+    def restamp(self, latest: float) -> None:
+        """Bring back the arrivals that a fast clock put after `latest`."""
+        self.entries.view(np.uint32)[self.arrived_by(latest + 1) :, _ARRIVAL] = max(0, latest)
+        self._compact_entries()
 
     def within_limit(self) -> int:
         """The tail at which no more than `most_waiting` are left waiting."""
-        excess, start = int(self.counts[CASE] + self.counts[LABEL]) - self.most_waiting, self.tail
+        excess, start = int(self.totals[CASE] + self.totals[LABEL]) - self.most_waiting, self.tail
         while excess > 0:
-            states = self.entries["state"][start : min(start + excess + 4096, self.length)]
-            waiting = np.flatnonzero(states != JOINED)[:excess]
+            states = self._states(start, start + excess + _LEAST_SLACK_ENTRIES)
+            waiting = np.flatnonzero((states == CASE) | (states == LABEL))[:excess]
             excess -= len(waiting)
             start += len(states) if excess else int(waiting[-1]) + 1
         return start
 
     def forget(self, stop: int) -> None:
-        for positions in self.positions(stop):
-            self._account(self.entries[positions], -1)
+        loops.account(self.entries, self.tail, stop, self.totals, -1)
         self.tail = stop
 
     def tidy(self) -> None:
-        """Give back the room of what has stopped waiting. Positions do not outlive this call."""
-        if self._freed_bytes > max(_LEAST_SLACK_BYTES, 8 * self.length):
-            self._compact_records()
-        remembered = max(_LEAST_REMEMBERED, self.most_waiting // 10)
-        surplus = max(0, int(self.counts[JOINED]) - remembered)
-        journalled = (self.journal.end - self.journal.start) // _ENTRY.itemsize
-        if max(4 * (self.tail + surplus), journalled // 4) > self.length + 4096:
-            self._compact_entries(surplus)
+        """Give back the room of what is forgotten, and replace a journal that was damaged."""
+        _, cases, labels, joined, prompt, _ = self.totals.tolist()
+        most_joined = max(LEAST_REMEMBERED_JOINED, self.most_waiting // 10)
+        kept = cases + labels + min(joined, most_joined) + min(prompt, REMEMBERED_PROMPT)
+        slack = min(kept // 2, 2**21) + _LEAST_SLACK_ENTRIES
+        changes = (self.journal.end - self.journal.start) // CHANGE_BYTES
+        if self.length - kept > slack or changes > 4 * (kept + slack) or self.journal.suspect:
+            self._keep_newest(JOINED, most_joined)
+            self._keep_newest(PROMPT, REMEMBERED_PROMPT)
+            self._compact_entries()
+        live = WORD * int(self.totals[LIVE_WORDS])
+        dead = self.records.end - self.records.start - live
+        if dead - self._dead_at_last_look > max(_LEAST_SLACK_BYTES, live // 4):
+            self._compact_records(live)
+            self._dead_at_last_look = self.records.end - self.records.start - live
 
-    def _store(self, records: Array) -> Array:
-        first = self.records.append(np.ascontiguousarray(records).view(np.uint8).reshape(-1))
-        return first + np.arange(len(records)) * (records.nbytes // len(records))
+    def _states(self, start: int, stop: int) -> Array:
+        return self.entries[start : min(stop, self.length), PLACE] & STATE_BITS
 
-    def _extend(self, added: Array) -> None:
-        end = self.length + len(added)
-        if end > len(self.entries):
-            self.entries.resize(end + end // 8, refcheck=False)
-        self.entries[self.length : end], self.length = added, end
+    def _steps(self, state: int, stop: int) -> Iterator[Array]:
+        for start in range(self.tail, stop if self.totals[state] else 0, _STEP_ENTRIES):
+            states = self._states(start, min(start + _STEP_ENTRIES, stop))
+            yield start + np.flatnonzero(states == state)
 
-    def _amend(self, positions: Array, entries: Array) -> None:
-        self.entries[positions] = entries
-        entries["id"] = positions
-        entries["state"] += _AMENDS
-        self.journal.append(entries.view(np.uint8))
+    def _read_in_steps(self, positions: Array) -> Iterator[tuple[Array, Records]]:
+        steps = (self.entries[positions, STAMP] & LOW_HALF).cumsum() // _STEP_WORDS
+        for some in np.split(positions, np.flatnonzero(np.diff(steps)) + 1):
+            some, records = self.read(some)
+            if len(some):
+                yield some, records
 
-    def _account(self, entries: Array, sign: int) -> None:
-        size = int(entries["size"].sum())
-        self.counts += sign * np.bincount(entries["state"], minlength=len(self.counts))
-        self._live_bytes += sign * size
-        self._freed_bytes += size if sign < 0 else 0
+    def _fill_table(self) -> None:
+        self._table = loops.empty_table(0)  # Frees the old table first.
+        self._table = loops.empty_table(self.length)
+        loops.enter_ids(self._table, self.entries, self.tail, self.length)
 
-    def _index(self) -> None:
-        self._table = table_for(0)  # Frees the old table first.
-        self._table = table_for(self.length)
-        enter(self._table, self.entries["id"], self.tail, self.length)
+    def _keep_newest(self, state: int, most: int) -> None:
+        """Records lie in the order of their labels, so the lowest offsets go."""
+        if (surplus := int(self.totals[state]) - most) > 0:
+            positions = np.concatenate(list(self._steps(state, self.length)))
+            oldest = self.entries[positions, PLACE].argpartition(surplus - 1)[:surplus]
+            loops.clear_entries(self.entries, positions[oldest], self.totals)
 
-    def _compact_records(self) -> None:
-        """Drop the dead start of the log, after moving forward any stragglers that pin it."""
-        log, self._freed_bytes = self.records, 0
-        size = log.end - log.start
-        cut, movable = log.start, min(self._live_bytes, _MOST_MOVED_BYTES)
-        if size > 2 * self._live_bytes:
-            cut += min(size, size * (movable + 1) // (self._live_bytes + 1))
-        oldest = log.end
-        for positions in self.positions(self.length):
-            entries = self.entries[positions[0] : positions[-1] + 1]
-            waiting = entries["state"] != JOINED
-            early = waiting & (entries["value"] < cut)
-            early &= np.cumsum(entries["size"] * early, dtype=np.int64) <= movable
-            moving = positions[early]
-            for group, _, records in self.read(moving):
-                moved = self.entries[moving[group]]
-                moved["value"] = self._store(records)
-                movable -= records.nbytes
-                self._amend(moving[group], moved)
-            oldest = int(entries["value"].min(initial=oldest, where=waiting))
-        log.trim(oldest)
-
-    def _compact_entries(self, surplus: int) -> None:
-        """Drop the forgotten ids and the `surplus` oldest joined ones, and restart the journal."""
-        start, length = self.journal.end, 0
-        for positions in self.positions(self.length):
-            entries = self.entries[positions]
-            dropped = np.flatnonzero(entries["state"] == JOINED)[:surplus]
-            entries = np.delete(entries, dropped)
-            surplus -= len(dropped)
-            self.counts[JOINED] -= len(dropped)
-            self.entries[length : length + len(entries)] = entries
-            length += len(entries)
-            self.journal.append(entries.view(np.uint8))
+    def _compact_entries(self) -> None:
+        """Close up the entries, and start the journal again from them."""
+        start, self.journal.suspect = self.journal.end, False
+        self.tail, self.length = 0, loops.close_gaps(self.entries, self.tail, self.length)
+        self.entries.resize((self.length, ENTRY_WORDS), refcheck=False)
+        for first in range(0, self.length, _STEP_ENTRIES):
+            positions = np.arange(first, min(first + _STEP_ENTRIES, self.length))
+            note_changes(self.journal, self._salt, self.entries, positions)
         self.journal.trim(start)
-        self.tail, self.length = 0, length
-        self.entries.resize(length + _LEAST_ROOM, refcheck=False)
-        self._index()
+        self._fill_table()
+
+    def _compact_records(self, live: int) -> None:
+        """Drop the dead start of the log, after moving forward any stragglers that pin it."""
+        log = self.records
+        size, cut, movable = log.end - log.start, log.start, min(live, _MOST_MOVED_BYTES)
+        if size > 2.25 * live:
+            cut += min(size, size * (movable + 1) // (live + 1))
+        oldest = log.end
+        for start in range(self.tail, self.length, _STEP_ENTRIES):
+            entries = self.entries[start : min(start + _STEP_ENTRIES, self.length)]
+            states = entries[:, PLACE] & STATE_BITS
+            early = np.flatnonzero((states != 0) & (entries[:, PLACE] < cut))
+            early = early[WORD * (entries[early, STAMP] & LOW_HALF).cumsum() <= movable]
+            for state in np.unique(states[early]).tolist():
+                for positions, records in self._read_in_steps(
+                    start + early[states[early] == state]
+                ):
+                    self.rewrite(positions, state, records)
+                    movable -= records.words.nbytes
+            oldest = int(entries[:, PLACE].min(initial=oldest, where=states != 0)) & ~STATE_BITS
+        log.trim(oldest)

@@ -1,236 +1,320 @@
-"""Joins predictions and labels by id, in either order.
+"""Joins cases and labels by id, in either order.
 
-The first prediction and the first label of an id stand; later ones are only audited. A case is
-always counted as pending first, and a late entry then moves it to its outcome, at the prediction's
-own time and strata. Nothing changes until every label of a call is known to be usable.
+Follow the case with id 7, from the region eu:
+
+1. `hold` gets it without a label. Its outcome becomes PENDING, and its time, strata, signals and
+   shortlist go into the index as a record.
+2. `label` gets 7's label, reads the record back and ranks the label on the shortlist. It returns
+   the case as a late `Counted`, which leaves `pending` and enters `n` in eu, at the case's own time.
+   Had the label come first, it would have waited in the index, and `hold` would have done this.
+3. A second label for 7 is only audited, unless it is a correction. Then `label` returns what step 2
+   counted with the sign -1, and the new outcome after it.
+4. Had no label come, `expire` would have returned the case as EXPIRED. Had its record been damaged,
+   nothing would say that it was from eu. So the caller moves every pending case to `expired`, and
+   `survivors` moves back those whose records are whole.
+
+A case that comes with its label is remembered too, for step 3 alone. Nothing changes until every
+label of a call is known to be usable.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any
+from functools import cache
 
 import msgspec
 import numpy as np
 
-from stream_topk.batch.batch import NO_LABEL, Array, LateLabels, Shortlists, Text
-from stream_topk.batch.outcome import ABOVE, EXPIRED, OUTCOME_FIELDS, PENDING, REPEATED, UNLABELLED
-from stream_topk.batch.read.containers import offsets_of
-from stream_topk.errors import InputError
-from stream_topk.kernels.hashing import distinct, hash_sets
+from stream_topk.batch.batch import Array, Ids, LateLabels, for_kernel
+from stream_topk.batch.outcome import ABOVE, EXPIRED, PENDING, REPEATED, UNLABELLED
+from stream_topk.batch.slicing import pick
+from stream_topk.errors import StoreError
+from stream_topk.kernels.hashing import distinct
 from stream_topk.metrics.counts.counted import Counted
-from stream_topk.metrics.late.index import CASE, JOINED, LABEL, UNSEEN, IdIndex
-from stream_topk.metrics.ranking.keys import UNPARSABLE_LABEL, keys_of, stable_keys
-from stream_topk.metrics.ranking.outcomes import sorted_within
-from stream_topk.metrics.ranking.shortlists import rank_shortlists
+from stream_topk.metrics.late import format_1
+from stream_topk.metrics.late.case_records import pack_cases, unpack_cases
+from stream_topk.metrics.late.clock import Drift, WaitClock
+from stream_topk.metrics.late.entries import CASE, JOINED, LABEL, PROMPT, UNSEEN
+from stream_topk.metrics.late.index import REMEMBERED_PROMPT, WAITING_FORMAT, Extent, IdIndex
+from stream_topk.metrics.late.judging import Judged, judge, rejudge
+from stream_topk.metrics.late.label_records import (
+    Answers,
+    keyed_answers,
+    pack_judgements,
+    pack_labels,
+    split_judged,
+    unpack_labels,
+)
+from stream_topk.metrics.late.log import Log, Records
+from stream_topk.metrics.late.notes import candidate_notes
+from stream_topk.metrics.ranking.keys import stable_keys
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.durations import seconds
 
+_PROMPT_BIT = np.int64(-(2**63))
+"""Flipped in the ids of cases that came with their labels, so that no other rule meets them."""
+
 
 class JoinAudit(msgspec.Struct):
+    """The cases and labels that did not simply meet once."""
+
     repeated_predictions: int = 0
     repeated_labels: int = 0
     conflicting_labels: int = 0
     expired_labels: int = 0
     evicted: int = 0
     """Cases and labels that expired early, because `max_waiting` was reached."""
-
-
-class _Answers(msgspec.Struct):
-    """The right answers of several cases, as sorted keys."""
-
-    keys: Array
-    offsets: Array
-    text: Array
-    fingerprints: Array
-
-    def take(self, cases: Array) -> "_Answers":
-        lengths = np.diff(self.offsets)[cases]
-        offsets = offsets_of(lengths)
-        entries = np.repeat(self.offsets[cases] - offsets[:-1], lengths) + np.arange(offsets[-1])
-        return _Answers(self.keys[entries], offsets, self.text[cases], self.fingerprints[cases])
+    corrected_labels: int = 0
+    unmatched_corrections: int = 0
+    """Corrections for ids that are not remembered. Each waits as a label that came first."""
+    lost_cases: int = 0
+    lost_labels: int = 0
+    """Those whose records were damaged on disk while they waited."""
 
 
 class Join:
-    def __init__(self, settings: Counting, index: IdIndex) -> None:
-        self.index, self.audit = index, JoinAudit()
-        self._match = settings.match
+    """Call `tick` with the time before anything that changes the join."""
+
+    def __init__(self, settings: Counting, journal: Log, records: Log) -> None:
+        self.settings, self.audit = settings, JoinAudit()
+        self.index = IdIndex(journal, records, settings.max_waiting)
+        self.clock = WaitClock(Drift(), None)
         self._wait = seconds(settings.label_wait, "label_wait")
-        self.damage: list[str] = []
-        """What was found damaged on disk since the start, each with its file."""
 
     @property
     def waiting_cases(self) -> int:
-        return int(self.index.counts[CASE])
+        return int(self.index.totals[CASE])
 
     @property
     def waiting_labels(self) -> int:
-        return int(self.index.counts[LABEL])
+        return int(self.index.totals[LABEL])
 
-    def hold(self, cases: Counted, ids: Text, shortlists: Shortlists, now: float) -> list[Counted]:
-        """Mark unlabelled cases with ids as pending. Returns those whose label was here."""
-        keys = stable_keys(ids)
-        unlabelled = np.flatnonzero(cases.outcomes[:, ABOVE] == UNLABELLED)
-        named = keys[unlabelled] != stable_keys([""])[0]
-        waiting = unlabelled[named]
-        records = np.zeros(len(waiting), _case_layout(shortlists.keys.shape[1], len(cases.rows)))
-        records["time"] = cases.time if isinstance(cases.time, int) else cases.time[waiting]
-        if len(cases.rows):
-            records["rows"] = cases.rows[:, waiting].T
-        for field in Shortlists.__struct_fields__:
-            records[field] = getattr(shortlists, field)[named]
-        repeated, joined = self._offer_cases(keys[waiting], records, now)
-        cases.outcomes = cases.outcomes.copy()
-        cases.outcomes[waiting, ABOVE] = np.where(repeated, REPEATED, PENDING)
-        return joined
+    @property
+    def damage(self) -> list[str]:
+        """What was found damaged on disk since the start, each with its file."""
+        return self.index.journal.damage + self.index.records.damage
 
-    def label(self, late: LateLabels, now: float) -> list[Counted]:
-        labels, size = late.labels, len(late.ids)
-        text = not isinstance(labels.values, np.ndarray)
-        keys = keys_of(labels.values, self._match if text else None, UNPARSABLE_LABEL)
-        keys, offsets = keys.astype(np.int64), labels.offsets
-        known = np.ones(size, bool) if labels.known is None else labels.known
-        if offsets is None:
-            offsets, known = np.arange(size + 1), known & (keys != NO_LABEL)
+    @property
+    def unsettled(self) -> bool:
+        """Whether the counts may hold pending cases that are lost, until `survivors` is run."""
+        return self.index.unsettled or self.index.records.suspect
+
+    def extent(self) -> Extent:
+        self._note_losses()
+        return self.index.extent(self.clock.drift)
+
+    def resume(self, extent: Extent, pending: Array) -> None:
+        """Go on from a commit. `pending` is the lifetime count of each stratum row."""
+        if extent.format > WAITING_FORMAT:
+            raise StoreError(f"format {extent.format} is from a later release; upgrade stream_topk")
+        if extent.format == 1:
+            format_1.upgrade(self.index, extent, pending)
         else:
-            keys = sorted_within(keys, offsets)
-        answers = _Answers(keys, offsets, np.full(size, text), hash_sets(keys, offsets))
-        rows = np.flatnonzero(known)
-        return self._offer_labels(stable_keys(late.ids)[rows], answers.take(rows), now, rows)
+            self.index.resume(extent)
+        self.clock = WaitClock(extent.drift, self.index.latest())
+        self._note_losses()
 
-    def overdue(self, now: float) -> Iterator[Counted]:
-        """The cases that will have expired by `now`."""
-        return self._expiring(self.index.arrived_by(now - self._wait))
+    def tick(self, now: float) -> None:
+        self.clock.tick(now)
+        if (self.index.latest() or 0) > max(0.0, self.clock.now) + 60:
+            self.index.restamp(self.clock.now)
 
-    def expire(self, now: float) -> Iterator[Counted]:
-        """Give up on what has waited too long, then on the oldest if too many wait."""
+    def states(self, keys: Array) -> Array:
+        """UNSEEN, CASE, LABEL or JOINED, for the `id_keys` of some ids."""
+        return self.index.find(keys)[1]
+
+    def hold(self, cases: Counted) -> list[Counted]:
+        """Mark unlabelled cases with ids as pending. Returns those whose label was here."""
+        ids, shortlists = cases.ids, cases.shortlists
+        assert ids is not None
+        assert shortlists is not None
+        keys, unlabelled = id_keys(ids), cases.outcomes[:, ABOVE] == UNLABELLED
+        named = np.True_ if isinstance(ids, np.ndarray) else keys != _no_id()
+        waiting = listed = (unlabelled & named).nonzero()[0]
+        if len(shortlists.keys) < len(keys):  # Only the unlabelled cases have shortlists.
+            listed = (unlabelled.cumsum() - 1)[waiting]
+        elif len(waiting) < len(keys):
+            self._remember(cases, keys, (~unlabelled & named).nonzero()[0][-REMEMBERED_PROMPT:])
+        if not len(waiting):
+            return []
+        records = self._pack(cases, waiting, listed)
+        repeated, judged = self.offer_cases(keys[waiting], records)
+        cases.outcomes = cases.outcomes.copy()
+        cases.outcomes[:, ABOVE][waiting] = PENDING
+        cases.outcomes[:, ABOVE][waiting[repeated]] = REPEATED
+        return _with_ids(judged, ids, waiting)
+
+    def label(self, late: LateLabels) -> list[Counted]:
+        """Take labels in. Returns the cases that they complete or correct."""
+        answers, rows = keyed_answers(late.labels, self.settings)
+        keys = id_keys(late.ids)
+        keys, rows = (keys, np.arange(len(keys))) if rows is None else (keys[rows], rows)
+        return _with_ids(self.offer_labels(keys, answers, late.replace, rows), late.ids, rows)
+
+    def overdue(self, until: float) -> Iterator[Counted]:
+        """The cases that will have expired by a time."""
+        return self._expiring(self.index.arrived_by(self.clock.at(until) - self._wait))
+
+    def expire(self, until: float) -> Iterator[Counted]:
+        """Give up on what has surely waited too long, then on the oldest if too many wait."""
         index = self.index
-        for crowded in (False, True):
-            stop = index.within_limit() if crowded else index.arrived_by(now - self._wait)
-            if stop > index.tail:
-                yield from self._expiring(stop)
-                before = index.counts.copy()
-                index.forget(stop)
-                gone = before - index.counts
-                self.audit.expired_labels += int(gone[LABEL])
-                self.audit.evicted += int(gone[LABEL] + gone[CASE]) * crowded
+        if (stop := index.arrived_by(self.clock.surely(until) - self._wait)) > index.tail:
+            yield from self._give_up(stop, crowded=False)
+        if (stop := index.within_limit()) > index.tail:
+            yield from self._give_up(stop, crowded=True)
         index.tidy()
 
-    def merge(self, other: "Join", rows: Array) -> Iterator[Counted]:
-        """Take in another join's ids. Its cases are in the counts as pending already."""
-        for field in JoinAudit.__struct_fields__:
-            setattr(self.audit, field, getattr(self.audit, field) + getattr(other.audit, field))
-        theirs, now = other.index, other.index.latest()
-        for positions in theirs.positions(theirs.length, JOINED):
-            entries = theirs.entries[positions]
-            entries = entries[self.index.find(entries["id"].copy())[1] == UNSEEN]
-            self.index.add(entries["id"], JOINED, now, entries["value"])
-        for positions in theirs.positions(theirs.length, CASE):
-            for group, records in _cases(theirs, positions):
-                records["rows"] = rows[records["rows"]]
-                ids = theirs.entries["id"][positions[group]]
-                repeated, joined = self._offer_cases(ids, records, now)
-                yield from (_late(records[repeated], REPEATED), *joined)
-        for positions in theirs.positions(theirs.length, LABEL):
-            for group, answers in _labels(theirs, positions):
-                yield from self._offer_labels(theirs.entries["id"][positions[group]], answers, now)
+    def survivors(self) -> Iterator[Counted]:
+        """What takes each whole waiting case back from `expired` to `pending`."""
+        self.index.records.suspect = False
+        for cases in self._expiring(self.index.length):
+            cases.sign = -1
+            yield cases
+        self.index.unsettled = False
+        self._note_losses()
 
-    def _offer_cases(self, ids: Array, records: Array, now: float) -> tuple[Array, list[Counted]]:
-        """Which cases repeat a known id, and the outcomes of those whose label came first."""
-        positions, states = self.index.find(ids)
-        first = np.zeros(len(ids), bool)
-        first[distinct(ids)[1]] = True
-        new, early = first & (states == UNSEEN), np.flatnonzero(first & (states == LABEL))
-        joined, fingerprints = [], np.zeros(len(early), np.int64)
-        for group, answers in _labels(self.index, positions[early]):
-            joined.append(self._rank(records[early[group]], answers)[0])
-            fingerprints[group] = answers.fingerprints
-        self.index.join(positions[early], fingerprints)
-        self.index.add(ids[new], CASE, now, records[new], tag=records["rows"].shape[1])
-        repeated = ~first | (states == CASE) | (states == JOINED)
-        self.audit.repeated_predictions += int(repeated.sum())
-        return repeated, joined
+    def offer_cases(self, keys: Array, cases: Records) -> tuple[Array, list[Judged]]:
+        """The places of cases that repeat a known id, and those whose label came first."""
+        index, first = self.index, distinct(keys)[1]
+        positions, states, met = index.find(keys)
+        if met == 1 << UNSEEN and len(first) == len(keys):
+            index.add(keys, CASE, self.clock.now, cases)
+            return first[:0], []
+        early = first[states[first] == LABEL]
+        whole, labels = index.read(positions[early])
+        if len(whole) < len(early):
+            return self.offer_cases(keys, cases)
+        judged: list[Judged] = []
+        for group, answers in unpack_labels(labels):
+            judged += judge(early[group], cases.take(early[group]), answers, self.settings)
+        for each in judged:
+            index.rewrite(positions[each.places], JOINED, each.judgements, each.records)
+        new = first[states[first] == UNSEEN]
+        index.add(keys[new], CASE, self.clock.now, cases.take(new))
+        repeated = np.ones(len(keys), bool)
+        repeated[early] = repeated[new] = False
+        self.audit.repeated_predictions += len(keys) - len(early) - len(new)
+        return repeated.nonzero()[0], judged
 
-    def _offer_labels(
-        self, ids: Array, answers: _Answers, now: float, rows: Array | None = None
-    ) -> list[Counted]:
+    def offer_labels(
+        self, keys: Array, answers: Answers, replace: bool = False, rows: Array | None = None
+    ) -> list[Judged]:
         """With the `rows` of a caller's labels, one that cannot fit its case is an error."""
-        codes, first = distinct(ids)
-        positions, states = self.index.find(ids[first])
-        joined, found = [], np.flatnonzero(states == CASE)
-        for group, records in _cases(self.index, positions[found]):
-            cases, unfit = self._rank(records, answers.take(first[found[group]]))
-            if rows is not None and unfit.any():
-                raise InputError(
-                    "this cannot be the answer of its case; give a column position for a matrix,"
-                    " and otherwise an id of the same type as the candidates",
-                    "labels",
-                    int(rows[first[found[group]]][unfit][0]),
-                )
-            joined.append(cases)
-        standing = answers.fingerprints[first]
-        standing[states == JOINED] = self.index.entries["value"][positions[states == JOINED]]
-        held = np.flatnonzero(states == LABEL)
-        for group, earlier in _labels(self.index, positions[held]):
-            standing[held[group]] = earlier.fingerprints
-        conflicts = int((answers.fingerprints != standing[codes]).sum())
-        new = first[states == UNSEEN]
-        self.audit.conflicting_labels += conflicts
-        self.audit.repeated_labels += len(ids) - len(found) - len(new) - conflicts
-        self.index.join(positions[found], standing[found])
-        lengths = np.diff(answers.offsets)[new]
-        for length in np.unique(lengths).tolist():
-            alike = new[lengths == length]
-            self.index.add(ids[alike], LABEL, now, _label_records(answers.take(alike), length))
-        return joined
+        index, audit, (codes, chosen) = self.index, self.audit, _one_each(keys, last=replace)
+        positions, states, met = self._find(keys[chosen], replace)
+        known = states.nonzero()[0]
+        whole, records = index.read(positions[known])
+        if len(whole) < len(known):
+            return self.offer_labels(keys, answers, replace, rows)
+        if met == 1 << CASE and len(chosen) == len(keys):
+            judged = judge(chosen, records, answers, self.settings, rows)
+            for each in judged:
+                index.rewrite(positions[each.places], JOINED, each.judgements, each.records)
+            return judged
 
-    def _rank(self, records: Array, answers: _Answers) -> tuple[Counted, Array]:
-        shortlists = Shortlists(records["keys"], records["scores"], records["facts"])
-        outcomes, unfit = rank_shortlists(
-            shortlists, answers.keys, answers.offsets, answers.text, self._match
-        )
-        return _late(records, outcomes), unfit
+        # From here on an id goes by its code, and `chosen` gives the label that speaks for it.
+        waits, standing = states[known] == CASE, answers.fingerprints[chosen]
+        found, labelled, earlier = chosen[known[waits]], known[~waits], records.take(~waits)
+        judged = judge(found, records.take(waits), answers.take(found), self.settings, rows)
+        differs = earlier.words[earlier.starts] != standing[labelled]
+        new = chosen[states == UNSEEN]
+        if replace:
+            held = states[labelled] == LABEL
+            swapped, amended = chosen[labelled[differs & held]], differs & ~held
+            amended[amended] = split_judged(earlier.take(amended))[1].sizes > 0
+            places = chosen[labelled[amended]]
+            judged += rejudge(
+                places, earlier.take(amended), answers.take(places), self.settings, rows
+            )
+            index.rewrite(positions[codes[swapped]], LABEL, *pack_labels(answers.take(swapped)))
+            changed = int((answers.fingerprints != standing[codes]).sum() + differs.sum())
+            beyond_reach = int(differs.sum()) - len(swapped) - len(places)
+            audit.corrected_labels += changed - beyond_reach
+            audit.unmatched_corrections += len(new) + beyond_reach
+        else:
+            standing[labelled] = earlier.words[earlier.starts]
+            changed = int((answers.fingerprints != standing[codes]).sum())
+            audit.conflicting_labels += changed
+        audit.repeated_labels += len(keys) - len(found) - len(new) - changed
+        for each in judged:
+            prompt = states[own := codes[each.places]] == PROMPT
+            for state, some in ((JOINED, ~prompt), (PROMPT, prompt)):
+                parts = each.judgements.take(some), each.records.take(some)
+                index.rewrite(positions[own[some]], state, *parts)
+        index.add(keys[new], LABEL, self.clock.now, *pack_labels(answers.take(new)))
+        return judged
+
+    def _find(self, keys: Array, replace: bool) -> tuple[Array, Array, int]:
+        """A correction is for the case that waits under its id, or else for the latest counted."""
+        positions, states, met = self.index.find(keys)
+        if replace and self.index.totals[PROMPT]:
+            others, prompt, _ = self.index.find(keys ^ _PROMPT_BIT)
+            meant = (
+                (prompt == PROMPT) & (states != CASE) & ((states != JOINED) | (others > positions))
+            )
+            positions[meant], states[meant] = others[meant], PROMPT
+        return positions, states, met
+
+    def _remember(self, cases: Counted, keys: Array, chosen: Array) -> None:
+        if not len(chosen):
+            return
+        chosen = chosen[_one_each(keys[chosen], last=True)[1]]
+        keys = keys[chosen] ^ _PROMPT_BIT
+        positions, states, met = self.index.find(keys)
+        if met != 1 << UNSEEN:
+            self.index.drop(positions[states == PROMPT])
+        parts = pack_judgements(cases, 0).take(chosen), self._pack(cases, chosen)
+        self.index.add(keys, PROMPT, self.clock.now, *parts)
+
+    def _pack(self, cases: Counted, chosen: Array, listed: Array | None = None) -> Records:
+        notes = candidate_notes(cases.source, chosen) if self.settings.diagnose else None
+        return pack_cases(cases, chosen, notes, listed)
+
+    def _give_up(self, stop: int, crowded: bool) -> Iterator[Counted]:
+        yield from self._expiring(stop)
+        cases, labels = self.waiting_cases, self.waiting_labels
+        self.index.forget(stop)
+        cases, labels = cases - self.waiting_cases, labels - self.waiting_labels
+        self.audit.expired_labels += labels
+        self.audit.evicted += (cases + labels) * crowded
 
     def _expiring(self, stop: int) -> Iterator[Counted]:
-        for positions in self.index.positions(stop, CASE):
-            for _, records in _cases(self.index, positions):
-                yield _late(records, EXPIRED)
+        for _, records in self.index.scan(CASE, stop):
+            for _, cases in unpack_cases(records):
+                cases.outcomes[:, ABOVE] = EXPIRED
+                yield cases
+
+    def _note_losses(self) -> None:
+        self.audit.lost_cases += int(self.index.lost[CASE])
+        self.audit.lost_labels += int(self.index.lost[LABEL])
+        self.index.lost[:] = 0
 
 
-def _late(records: Array, outcomes: Array | int) -> Counted:
-    if isinstance(outcomes, int):
-        state, outcomes = outcomes, np.zeros((len(records), OUTCOME_FIELDS), np.int32)
-        outcomes[:, ABOVE] = state
-    return Counted(outcomes, records["rows"].T.copy(), records["time"].copy(), late=True)
+def _one_each(keys: Array, last: bool) -> tuple[Array, Array]:
+    """A code for each key, and the place of each code's first key or its last. The places rise."""
+    codes, places = distinct(keys)
+    if last and len(places) < len(keys):
+        np.maximum.at(places, codes, np.arange(len(keys)))
+        ordered = np.sort(places)
+        return ordered.searchsorted(places)[codes], ordered
+    return codes, places
 
 
-@lru_cache(256)
-def _case_layout(kept: int, dimensions: int) -> np.dtype[Any]:
-    shortlist = [("keys", "<i8", (kept,)), ("scores", "<f4", (kept,)), ("facts", "<i4", (3,))]
-    return np.dtype([("time", "<i8", ()), *shortlist, ("rows", "<i4", (dimensions,))])
+def _with_ids(judged: list[Judged], ids: Ids, rows: Array) -> list[Counted]:
+    """What is to be counted, with the ids as they were sent. `rows` gives each place's row."""
+    counted = []
+    for each in judged:
+        every_row = len(each.places) == len(ids)
+        own = ids if every_row else pick(ids, rows[each.places])
+        for cases in filter(None, (each.taken_back, each.cases)):
+            cases.ids = own
+            counted.append(cases)
+    return counted
 
 
-def _label_layout(length: int) -> np.dtype[Any]:
-    return np.dtype([("keys", "<i8", (length,)), ("text", "?", ())])
+def id_keys(ids: Ids) -> Array:
+    """The keys by which the join knows ids: 7 and "7" have the same."""
+    return for_kernel(ids if isinstance(ids, np.ndarray) else stable_keys(ids), np.int64)
 
 
-def _label_records(answers: _Answers, length: int) -> Array:
-    records = np.zeros(len(answers.text), _label_layout(length))
-    records["keys"], records["text"] = answers.keys.reshape(len(records), length), answers.text
-    return records
-
-
-def _cases(index: IdIndex, positions: Array) -> Iterator[tuple[Array, Array]]:
-    for group, dimensions, data in index.read(positions):
-        bare, one = (_case_layout(kept, dimensions).itemsize for kept in (0, 1))
-        yield (
-            group,
-            data.view(_case_layout((data.shape[1] - bare) // (one - bare), dimensions))[:, 0],
-        )
-
-
-def _labels(index: IdIndex, positions: Array) -> Iterator[tuple[Array, _Answers]]:
-    for group, _, data in index.read(positions):
-        length = data.shape[1] // 8
-        records = data.view(_label_layout(length))[:, 0]
-        keys, offsets = records["keys"].flatten(), np.arange(len(group) + 1) * length
-        yield group, _Answers(keys, offsets, records["text"], hash_sets(keys, offsets))
+@cache
+def _no_id() -> int:
+    return int(stable_keys([""])[0])

@@ -1,28 +1,26 @@
 """What is kept of a case until its label comes, and the ranking of that label.
 
-A shortlist holds the best `depth` candidates. What lies beyond it is a miss at every k, so cutting
-can lower a result but never raise it.
+Take the scores [.1, .4, .2, .2, .1] and a depth of 2. The shortlist has the keys [1, 2], stand-ins
+[0, -1] for scores, and three facts: 5 candidates, 1 cut from the last tie, a matrix of 5 columns.
+
+- The label 2 is ranked among the two kept, by the same kernel as a prompt label: one above it.
+  `_allow_for_cut` then makes the size 5 and the tie one longer, as it would have been at once.
+- The label 3 tied with it but was cut, so it is FAR_DOWN: a miss at every k. Cutting can lower a
+  result but never raise it.
+- The label 7 is no column, so it does not fit.
 """
 
 from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import NO_LABEL, Array, Batch, Shortlists
-from stream_topk.batch.outcome import (
-    ABOVE,
-    ABSENT,
-    FAR_DOWN,
-    OUTCOME_FIELDS,
-    RIGHT,
-    RIGHT_TIED,
-    SIZE,
-    TIED,
-)
+from stream_topk.batch.batch import NO_LABEL, Array, Batch, Labels, Shortlists
+from stream_topk.batch.outcome import ABOVE, ABSENT, FAR_DOWN, RIGHT, RIGHT_TIED, SIZE, TIED
 from stream_topk.kernels.hashing import TEXT_KEYS
-from stream_topk.kernels.rank import keep_best, rank_lists, room_for
+from stream_topk.kernels.jit import bare_kernel, inlined
+from stream_topk.kernels.rank import rank_lists
 from stream_topk.metrics.ranking.keys import UNPARSABLE_CANDIDATE, UNPARSABLE_LABEL, keys_of
-from stream_topk.metrics.ranking.outcomes import as_lists, longest, sorted_within
+from stream_topk.metrics.ranking.outcomes import fill_best, longest, sorted_within
 
 # The columns of Shortlists.facts. KIND is a position matrix's width, or one of the four below.
 CANDIDATES, CUT_FROM_TIE, KIND = range(3)
@@ -38,14 +36,10 @@ def shortlist(batch: Batch, cases: Array, depth: int, match: Any, dedupe: bool) 
         kinds = (INTEGER_NAMES, TEXT_NAMES) if batch.offsets is None else (INTEGER_LIST, TEXT_LIST)
         kind = kinds[not isinstance(batch.candidates, np.ndarray)]
     kept = max(1, min(depth, len(keys) if batch.offsets is None else longest(batch.offsets)))
-    places = np.zeros((len(cases), kept), np.int64)
-    order = np.full((len(cases), kept), -np.inf, np.float32)
+    shape = len(cases), kept
+    places, order = np.empty(shape, np.int64), np.empty(shape, np.float32)
     facts = np.full((len(cases), 3), kind, np.int32)
-    for first, scores, offsets in as_lists(batch, keys, dedupe, floats=True):
-        rows = slice(*cases.searchsorted([first, first + len(offsets) - 1]))
-        own, room = cases[rows] - first, room_for(kept)
-        scratch = np.empty(room, scores.dtype), np.empty(room, np.int64)
-        keep_best(scores, offsets, own, *scratch, places[rows], order[rows], facts[rows])
+    fill_best(batch, cases, keys, dedupe, places, order, facts)
     if batch.offsets is not None:
         places += batch.offsets[cases, None]
     if batch.candidates is not None and len(keys):
@@ -53,51 +47,81 @@ def shortlist(batch: Batch, cases: Array, depth: int, match: Any, dedupe: bool) 
     return Shortlists(places, order, facts)
 
 
-def rank_shortlists(
-    shortlists: Shortlists, answers: Array, offsets: Array, text: Array, match: Any
-) -> tuple[Array, Array]:
-    """The outcomes of late labels, and which labels could not be a candidate of their case at all.
+def fit_labels(
+    shortlists: Shortlists, labels: Labels, text: bool, match: Any
+) -> tuple[Labels, Array]:
+    """Labels that compare with the shortlists' keys, and the cases whose label never could.
 
-    Text answers come as matched keys. Integers come as they are, since they may be positions.
-    Decimal text can stand for an integer, as it must when labels come from a CSV file.
+    The labels come as keys. Text has been matched already, but not integers, since they may be
+    positions. Decimal text can stand for an integer, as it must when labels come from a CSV file.
     """
-    (cases, kept), facts = shortlists.keys.shape, shortlists.facts
-    kind, lengths = facts[:, KIND], np.diff(offsets)
-    owner = np.repeat(np.arange(cases), lengths)
-    position, real = kind[owner] >= 0, answers != NO_LABEL
-    wants_text = ((kind == TEXT_LIST) | (kind == TEXT_NAMES))[owner]
-    wrong = np.where(wants_text, ~text[owner], text[owner] & (answers >= TEXT_KEYS))
-    wrong |= position & real & ((answers < 0) | (answers >= kind[owner]))
-    wrong &= facts[owner, CANDIDATES] > 0
-    unfit = np.bincount(owner[wrong], minlength=cases) > 0
-    if match is not None and (ids := ~position & ~text[owner] & ~unfit[owner]).any():
-        answers = answers.copy()
+    facts, answers = shortlists.facts, np.array(labels.values)
+    offsets = np.arange(len(facts) + 1) if labels.offsets is None else labels.offsets
+    unfit = np.empty(len(facts), np.int64)
+    unfit = unfit[: _blank_unfit(facts, answers, offsets, text, unfit)]
+    if match is not None and not text:
+        ids = np.repeat(facts[:, KIND] < 0, np.diff(offsets)) & (answers != UNPARSABLE_LABEL)
         answers[ids] = keys_of(answers[ids], match, UNPARSABLE_LABEL)
-    answers = np.where(unfit[owner], UNPARSABLE_LABEL, answers)
-    single = bool((lengths == 1).all())
-    outcomes = np.empty((cases, OUTCOME_FIELDS), np.int32)
-    rank_lists(
-        np.ascontiguousarray(shortlists.scores).reshape(-1),
-        np.arange(cases + 1) * kept,
-        np.ascontiguousarray(shortlists.keys).reshape(-1),
-        False,
-        answers if single else sorted_within(answers, offsets),
-        None if single else offsets,
-        np.empty(kept, np.int64),
-        outcomes,
+    return Labels(answers, labels.offsets, labels.known, labels.grades), unfit
+
+
+def rank_shortlists(shortlists: Shortlists, labels: Labels, outcomes: Array) -> None:
+    """Fill `outcomes` from labels that `fit_labels` gave."""
+    (cases, kept), answers, several = (
+        shortlists.keys.shape,
+        np.asarray(labels.values),
+        labels.offsets,
     )
-    _allow_for_cut(outcomes, facts, np.where(unfit, 0, np.bincount(owner[real], minlength=cases)))
-    return outcomes, unfit
+    if several is not None:
+        answers = sorted_within(answers, several)
+    scores, keys = shortlists.scores.reshape(-1), shortlists.keys.reshape(-1)
+    starts, found = np.arange(0, (cases + 1) * kept, kept), np.empty(kept, np.int64)
+    rank_lists(scores, starts, keys, False, answers, several, found, outcomes)
+    offsets = np.arange(cases + 1) if several is None else several
+    _allow_for_cut(outcomes, shortlists.facts, answers, offsets)
 
 
-def _allow_for_cut(outcomes: Array, facts: Array, answers: Array) -> None:
-    above, kept = outcomes[:, ABOVE], outcomes[:, SIZE].copy()
-    size = outcomes[:, SIZE] = np.maximum(kept, facts[:, CANDIDATES])
-    in_last_tie = (above >= 0) & (above + outcomes[:, TIED] + outcomes[:, RIGHT_TIED] == kept)
-    outcomes[:, TIED] += np.where(in_last_tie, facts[:, CUT_FROM_TIE], 0)
-    # A matrix scores every class, so an answer off its shortlist is far down. A list may lack it.
-    every_class = (facts[:, KIND] != INTEGER_LIST) & (facts[:, KIND] != TEXT_LIST)
-    unseen = np.where(every_class, np.clip(answers - outcomes[:, RIGHT], 0, size - kept), 0)
-    outcomes[:, RIGHT] += unseen
-    far_down = (above == ABSENT) & (unseen > 0)
-    outcomes[far_down, ABOVE], outcomes[far_down, RIGHT_TIED] = FAR_DOWN, 1
+@inlined
+def _fits(answer: int, text: bool, kind: int) -> bool:
+    if kind >= 0:
+        return 0 <= answer < kind or answer == NO_LABEL
+    if (kind == TEXT_LIST) | (kind == TEXT_NAMES):
+        return text
+    return not text or answer < TEXT_KEYS
+
+
+@bare_kernel
+def _blank_unfit(facts: Array, answers: Array, offsets: Array, text: bool, unfit: Array) -> int:
+    """Make the labels that cannot fit match nothing. Lists their cases, and says how many."""
+    listed = 0
+    for case in range(len(facts)):
+        fits = True
+        for index in range(offsets[case], offsets[case + 1]):
+            fits &= _fits(answers[index], text, facts[case, KIND])
+        if not fits and facts[case, CANDIDATES]:
+            unfit[listed], listed = case, listed + 1
+            for index in range(offsets[case], offsets[case + 1]):
+                answers[index] = UNPARSABLE_LABEL
+    return listed
+
+
+@bare_kernel
+def _allow_for_cut(outcomes: Array, facts: Array, answers: Array, offsets: Array) -> None:
+    for case in range(len(outcomes)):
+        outcome, kind = outcomes[case], facts[case, KIND]
+        above, kept = outcome[ABOVE], outcome[SIZE]
+        size = outcome[SIZE] = max(kept, facts[case, CANDIDATES])
+        in_last_tie = (above >= 0) & (above + outcome[TIED] + outcome[RIGHT_TIED] == kept)
+        outcome[TIED] += facts[case, CUT_FROM_TIE] * in_last_tie
+        if (kind == INTEGER_LIST) | (kind == TEXT_LIST):
+            continue
+        # Unlike a list, a matrix scores every class, so an answer off its shortlist is far down.
+        different, previous = 0, UNPARSABLE_LABEL
+        for answer in answers[offsets[case] : offsets[case + 1]]:
+            different += (answer != previous) & (answer != NO_LABEL)
+            previous = answer
+        unseen = max(0, min(different - outcome[RIGHT], size - kept))
+        far_down = (unseen > 0) & (above == ABSENT)
+        outcome[RIGHT] += unseen
+        outcome[ABOVE] = FAR_DOWN if far_down else above
+        outcome[RIGHT_TIED] += far_down

@@ -14,6 +14,12 @@ from stream_topk.metrics.ranking.reduction import reduce
 from tests.oracle import rows
 
 DAY = 86400
+SMALL_LIMITS = {
+    "_LEAST_SLACK_BYTES": 0,
+    "LEAST_REMEMBERED_JOINED": 0,
+    "_STEP_ENTRIES": 700,
+    "_STEP_WORDS": 5000,
+}
 
 
 def overall(evaluator, *columns, **when):
@@ -91,7 +97,7 @@ def test_long_runs_agree_with_a_dictionary_through_expiry_compaction_and_reloads
     evaluator = Evaluator(k=1, label_wait="20s", max_waiting=3000)
     waiting, hits, n, expired, now, issued = {}, 0, 0, 0, time.time() // 1 + DAY, 0
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in [("_LEAST_SLACK_BYTES", 0), ("_LEAST_REMEMBERED", 0), ("_STEP", 700)]:
+        for name, value in SMALL_LIMITS.items():
             patch.setattr(index, name, value)
         for step in range(60):
             now += random.choice([0, 1, 4])

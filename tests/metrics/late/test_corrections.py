@@ -1,0 +1,157 @@
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from stream_topk import Evaluator, InputError
+from stream_topk.metrics.evaluator import state_of
+from stream_topk.metrics.late import index, join
+from tests.oracle import rows
+
+SCORES = [[3, 2, 1]]
+
+
+def overall(evaluator, *columns):
+    row = rows(evaluator.snapshot())[0]
+    return tuple(row[column] for column in columns)
+
+
+def audited(evaluator, *names):
+    return tuple(evaluator.audit()[name] for name in names)
+
+
+def history(evaluator):
+    changes = state_of(evaluator).take_history().group_by("time", "by", "stratum", "k").sum()
+    return changes.sort("time", "by", "stratum", "k")
+
+
+def made_up(random, size):
+    """Tied, padded and broken cases with text candidates, over an hour and in up to two strata."""
+    scores = random.integers(0, 6, (size, 7)).astype(float)
+    scores[random.random(scores.shape) < 0.1] = -np.inf
+    scores[random.random(scores.shape) < 0.01] = np.nan
+    times = time.time() - random.integers(0, 3600, size)
+    return [
+        {
+            "scores": [scores[case].tolist()],
+            "candidates": [[f"c{each}" for each in random.permutation(9)[:7]]],
+            "by": {"region": f"r{case % 3}"} | ({"device": "ios"} if case % 4 else {}),
+            "time": times[case],
+        }
+        for case in range(size)
+    ]
+
+
+@pytest.mark.parametrize("form", ["one", "several", "graded"])
+@settings(max_examples=3)
+@given(seed=st.integers(0, 2**32))
+def test_any_order_of_cases_labels_and_corrections_counts_as_the_final_labels_would(form, seed):
+    random, size = np.random.default_rng(seed), 40
+    options = {"windows": ["20m"], "also": ["recall", "ndcg"], "min_grade": 2, "ignore_label": "c0"}
+    late, prompt = (Evaluator(**options, diagnose=True) for _ in "ab")
+    state_of(late).keep_history(60)
+    state_of(prompt).keep_history(60)
+
+    def label():
+        answers = [f"c{each}" for each in random.permutation(9)[: random.integers(1, 4)]]
+        graded = {answer: int(random.integers(0, 4)) for answer in answers}
+        return {"one": answers[0], "several": answers, "graded": graded}[form]
+
+    cases, final, unsent = made_up(random, size), {}, list(random.permutation(size))
+    while unsent:
+        if random.random() < 0.8:
+            case = unsent.pop()
+            if (
+                case not in final
+                and random.random() < 0.3
+                and (given_at_once := label()) not in ("c0", ["c0"])
+                and list(given_at_once) != ["c0"]
+            ):
+                final[case] = given_at_once
+                late.update(labels=[given_at_once], ids=[case], **cases[case])
+            else:
+                late.update(ids=[str(case)], **cases[case])
+        else:
+            ids = random.integers(0, size, random.integers(1, 30)).tolist()
+            labels = [label() for _ in ids]
+            late.update_labels(ids, labels, replace=True)
+            final |= zip(ids, labels, strict=True)
+    for case in range(size):
+        labels = [final[case]] if case in final else None
+        prompt.update(labels=labels, ids=[case], **cases[case])
+    now = time.time()
+    assert_frame_equal(late.snapshot(now=now), prompt.snapshot(now=now))
+    assert_frame_equal(history(late), history(prompt))
+
+
+def test_each_correction_is_audited():
+    evaluator = Evaluator()
+    evaluator.update(SCORES * 2, ids=["a", "b"])
+    evaluator.update_labels(["a", "early"], [1, 1])
+    evaluator.update_labels(["a", "a", "b", "early", "never"], [2, 0, 0, 0, 0], replace=True)
+    evaluator.update_labels(["a"], [0], replace=True)
+    evaluator.update(SCORES, ids=["early"])
+    assert overall(evaluator, "n", "hits", "pending") == (3, 3, 0)
+    kinds = "corrected_labels", "repeated_labels", "unmatched_corrections", "conflicting_labels"
+    assert audited(evaluator, *kinds) == (3, 1, 1, 0)
+
+
+def test_a_correction_that_cannot_fit_changes_nothing():
+    evaluator = Evaluator()
+    evaluator.update(SCORES * 3, [0, None, None], ids=[1, 2, 3])
+    evaluator.update_labels([2], [0])
+    before = evaluator.to_bytes()
+    with pytest.raises(InputError, match="labels, row 3"):
+        evaluator.update_labels([3, 1, 9, 2], [1, 1, 1, 7], replace=True)
+    assert evaluator.to_bytes() == before
+
+
+def test_labelled_cases_with_one_id_all_count_and_the_latest_is_corrected():
+    evaluator = Evaluator(k=1)
+    evaluator.update(SCORES * 2, [0, 0], ids=["a", "a"], by={"run": [1, 2]})
+    evaluator.update(SCORES * 2, [0, 0], ids=["a", "a"], by={"run": [3, 4]})
+    evaluator.update_labels(["a"], [2])
+    assert overall(evaluator, "n", "hits") == (4, 4)
+    evaluator.update_labels(["a"], [1], replace=True)
+    assert evaluator.snapshot().filter(by="run")["hits"].to_list() == [1, 1, 1, 0]
+
+
+def test_a_correction_takes_back_the_exact_outcome_of_a_prompt_label():
+    """Its shortlist alone would call this case absent, where it was counted as far down."""
+    corrected, direct = Evaluator(k=1, depth=2), Evaluator(k=1, depth=2)
+    corrected.update(candidates=[[5, 6, 7, 8]], labels=[8], ids=["a"])
+    corrected.update_labels(["a"], [6], replace=True)
+    direct.update(candidates=[[5, 6, 7, 8]], labels=[6])
+    assert_frame_equal(corrected.snapshot(), direct.snapshot())
+    assert_frame_equal(corrected.rank_distribution(), direct.rank_distribution())
+
+
+def test_corrections_reach_merged_and_reloaded_cases():
+    ours, theirs = Evaluator(k=1), Evaluator(k=1)
+    ours.update(SCORES, [0], by={"region": "eu"})
+    theirs.update(SCORES * 2, [0, None], ids=[1, 2], by={"region": "us"})
+    theirs.update_labels([2], [0])
+    merged = Evaluator.from_bytes(ours.merge(theirs).to_bytes())
+    merged.update_labels([1, 2], [1, 1], replace=True)
+    found = merged.snapshot().filter(by="region").select("stratum", "n", "hits").rows()
+    assert found == [("eu", 1, 1), ("us", 2, 0)]
+
+
+@pytest.mark.parametrize("prompt", [False, True])
+def test_only_the_newest_are_remembered_and_the_others_are_reported(monkeypatch, prompt):
+    for module in (index, join):
+        monkeypatch.setattr(module, "REMEMBERED_PROMPT", 1000)
+    monkeypatch.setattr(index, "LEAST_REMEMBERED_JOINED", 1000)
+    monkeypatch.setattr(index, "_LEAST_SLACK_BYTES", 0)
+    evaluator, right = Evaluator(k=1, max_waiting=5000), np.zeros(1000, int)
+    for ids in np.arange(60_000).reshape(60, 1000):
+        evaluator.update(np.tile(SCORES, (1000, 1)), right if prompt else None, ids=ids)
+        if not prompt:
+            evaluator.update_labels(ids, right)
+    assert len(evaluator.to_bytes()) < 3_000_000
+    evaluator.update_labels(np.r_[:1000, ids], np.ones(2000, int), replace=True)
+    assert overall(evaluator, "n", "hits") == (60_000, 59_000)
+    assert audited(evaluator, "corrected_labels", "unmatched_corrections") == (1000, 1000)
