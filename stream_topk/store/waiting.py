@@ -106,7 +106,8 @@ class FileLog:
     def blame(self, offsets: Array, copy: int = 0) -> None:
         """Name the files that hold these offsets as damaged."""
         for segment in np.unique(offsets // self._segment_bytes).tolist():
-            self._name(self._path(segment, copy), "is damaged")
+            path = self._path(segment, copy)
+            self._name(path, "is damaged" if path.exists() else "is missing")
 
     def trim(self, before: int) -> None:
         """Give up the bytes before an offset."""
