@@ -1,9 +1,15 @@
-"""`Evaluator.update` beside its peers, on simulated scores in shapes drawn from the seed."""
+"""`Evaluator.update` beside its peers, on simulated scores in shapes drawn from the seed.
+
+The kernels' table is measured once for each instruction set of this processor, in a new process.
+"""
 
 import importlib.util
+import os
+import subprocess
 import sys
 from functools import partial
 
+import llvmlite.binding
 import ml_dtypes
 import numpy as np
 import polars as pl
@@ -12,7 +18,13 @@ from stream_topk import Evaluator
 from tests.bench.timing import duration, race, row, table, versus
 
 K = (1, 3, 5)
-random = np.random.default_rng(int(sys.argv[1]) if len(sys.argv) > 1 else 0)
+SEED = int(sys.argv[1]) if len(sys.argv) > 1 else 0
+AVX2_ALONE = {
+    "NUMBA_CPU_NAME": "x86-64-v3",
+    "NUMBA_CPU_FEATURES": "",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
+random = np.random.default_rng(SEED)
 
 
 def about(size):
@@ -42,7 +54,7 @@ def compare(name, peer, target, expected, **update):
     checked.update(**update)
     found = checked.snapshot().filter(by="all")["hits"].to_numpy()
     assert np.allclose(found, expected, rtol=1e-4, atol=0), (name, found, expected)
-    row(name, *versus(*race(partial(Evaluator().update, **update), peer), target))
+    row(name, *versus(*race(partial(Evaluator().update, **update), peer, seconds=0.25), target))
 
 
 def matrix(cases, columns, target):
@@ -55,15 +67,41 @@ def header(title):
     table(title, "Batch", "Ours", "Peer", "Ratio", "Target")
 
 
-def float32():
-    header("float32 matrices against NumPy's compare-and-sum")
+def kernels():
+    """Against NumPy's compare-and-sum, which allows for no tie, NaN or padding."""
     for columns in (10, 1000):
         matrix(1, about(columns), 1)
         matrix(about(36), about(columns), 2)
-    for columns in (2, 10, 100, 1000, 32_000, 100_000):
-        columns = about(columns)
+    for columns, target in ((3, 6), (15, 6), (50, 5), (100, 5), (1200, 5), (25_000, 5)):
+        columns = about(columns) if columns > 3 else columns
         for scores in (100_000, 3_000_000):
-            matrix(min(100_000, -(-about(scores) // columns)), columns, 4)
+            matrix(min(100_000, -(-about(scores) // columns)), columns, target)
+    for cases, longest, padded in ((20_000, 10, 0), (5000, 35, 0), (5000, 35, 1), (2000, 200, 0)):
+        whole = integer_lists(about(cases), about(longest), padded)
+        peer, kind = partial(padded_ranks, **whole), ", ragged with -inf" if padded else ""
+        name = "{:,} x {:,} integer candidates{}".format(*whole["scores"].shape, kind)
+        compare(name, peer, 5, hits_of(peer()), **whole)
+    for cases in (about(1000), about(10_000)):
+        scores, labels = model(cases, about(260))
+        codes = random.integers(0, count := about(70), cases)
+
+        def peer(scores=scores, labels=labels, codes=codes):
+            ranks = numpy_ranks(scores, labels)
+            return [np.bincount(codes, ranks <= k) for k in K]
+
+        name = "{:,} x {:,} in {} strata, with `bincount`".format(*scores.shape, count)
+        compare(name, peer, 4, np.sum(peer(), 1), scores=scores, labels=labels, by={"x": codes})
+
+
+def instruction_sets():
+    features = llvmlite.binding.get_host_cpu_features()
+    sets = {"AVX2" if features.get("avx2") else llvmlite.binding.get_host_cpu_name(): {}}
+    if features.get("avx512f"):
+        sets = {"AVX2 alone": AVX2_ALONE, "AVX-512": {}}
+    for name, environment in sets.items():
+        header(f"float32 against NumPy's compare-and-sum, with {name}")
+        command = [sys.executable, "-m", __spec__.name, str(SEED), "kernels"]
+        subprocess.run(command, env=os.environ | environment, check=True)
 
 
 def beyond_the_cache():
@@ -88,26 +126,34 @@ def libraries():
     expected = hits_of(numpy_ranks(scores, labels))
     assert np.allclose(np.multiply(sklearn(), len(labels)), expected, atol=1)
     compare(f"scikit-learn, {shape}", sklearn, 100, expected, scores=scores, labels=labels)
-    if not all(map(importlib.util.find_spec, ("torch", "torcheval", "torchmetrics"))):
+    if not importlib.util.find_spec("torch"):
         print("Install torch, torcheval and torchmetrics for their rows.", file=sys.stderr)
         return
     import torch
-    from torcheval.metrics.functional import multiclass_accuracy as torcheval
-    from torchmetrics.functional.classification import multiclass_accuracy as torchmetrics
 
     logits, targets, n = torch.from_numpy(scores), torch.from_numpy(labels), len(labels)
-    peers = {
-        "torch.topk": lambda: (
-            (logits.topk(5).indices == targets[:, None]).sum(0).cumsum(0)[::2] / n
-        ),
-        "torcheval": lambda: [torcheval(logits, targets, k=k) for k in K],
-        "torchmetrics": lambda: [
-            torchmetrics(logits, targets, len(classes), "micro", k) for k in K
-        ],
-    }
-    for (name, peer), target in zip(peers.items(), (6, 6, 100), strict=True):
+    peers = {"torch.topk": (6, partial(torch_rates, logits, targets))}
+    if all(map(importlib.util.find_spec, ("torcheval", "torchmetrics"))):
+        from torcheval.metrics.functional import multiclass_accuracy as torcheval
+        from torchmetrics.functional.classification import multiclass_accuracy as torchmetrics
+
+        each = partial(torchmetrics, logits, targets, len(classes), "micro")
+        peers["torcheval"] = 6, lambda: [torcheval(logits, targets, k=k) for k in K]
+        peers["torchmetrics"] = 100, lambda: list(map(each, K))
+    for name, (target, peer) in peers.items():
         assert np.allclose([float(rate) * n for rate in peer()], expected, atol=1)
         compare(f"{name}, {shape} tensor", peer, target, expected, scores=logits, labels=targets)
+    if torch.cuda.is_available():
+        scores, labels = model(about(2000), about(32_000))
+        logits, targets = torch.tensor(scores, device="cuda"), torch.tensor(labels, device="cuda")
+        name = "torch.topk on the GPU, {:,} x {:,}".format(*scores.shape)
+        peer, expected = partial(torch_rates, logits, targets), hits_of(numpy_ranks(scores, labels))
+        compare(name, peer, 1, expected, scores=logits, labels=targets)
+
+
+def torch_rates(logits, targets):
+    hits = (logits.topk(5).indices == targets[:, None]).sum(0).cumsum(0)[::2]
+    return (hits / len(targets)).tolist()
 
 
 def sixteen_bits():
@@ -147,6 +193,17 @@ def strata():
             compare(name, peer, 3.5, expected, scores=scores, labels=labels, by={"region": regions})
 
 
+def integer_lists(cases, longest, padded=False):
+    scores, places = model(cases, longest)
+    candidates = random.permutation(cases * longest).reshape(cases, longest)
+    if padded:
+        scores[
+            np.arange(longest) >= random.integers(longest // 2, longest + 1, (cases, 1))
+        ] = -np.inf
+    labels = candidates[np.arange(cases), places]
+    return {"scores": scores, "candidates": candidates, "labels": labels}
+
+
 def padded_ranks(scores, candidates, labels):
     right = np.where(candidates == labels[:, None], scores, -np.inf).max(1)
     return np.where(right > -np.inf, 1 + (scores > right[:, None]).sum(1), np.inf)
@@ -170,15 +227,11 @@ def trec_eval(scores, candidates, labels):
 def lists():
     header("Candidate lists")
     for cases, longest in ((about(20_000), about(10)), (about(2000), about(200))):
-        scores, places = model(cases, longest)
-        candidates = random.permutation(cases * longest).reshape(cases, longest)
-        labels, shape = candidates[np.arange(cases), places], f"{cases:,} x {longest}"
-        whole = {"scores": scores, "candidates": candidates, "labels": labels}
+        whole, shape = integer_lists(cases, longest), f"{cases:,} x {longest}"
+        scores, candidates, labels = whole.values()
         peer = trec_eval(**whole)
         expected = [sum(case[f"success_{k}"] for case in peer().values()) for k in K]
         compare(f"integers, {shape}, against pytrec_eval", peer, 100, expected, **whole)
-        peer = partial(padded_ranks, scores, candidates, labels)
-        compare(f"integers, {shape}, against padded NumPy", peer, 5, hits_of(peer()), **whole)
         lengths = pl.Series(random.integers(longest // 2, longest + 1, cases))
         frame = pl.DataFrame({"scores": scores, "candidates": candidates, "label": labels})
         frame = frame.with_columns(
@@ -251,6 +304,7 @@ def growth():
 
 
 if __name__ == "__main__":
-    matrices = float32, beyond_the_cache, libraries, sixteen_bits
-    for part in (*matrices, strata, lists, python_lists, growth):
+    matrices = instruction_sets, beyond_the_cache, libraries, sixteen_bits
+    named = [globals()[name] for name in sys.argv[2:]]
+    for part in named or (*matrices, strata, lists, python_lists, growth):
         part()
