@@ -14,16 +14,16 @@ import numpy as np
 
 from stream_topk.batch.batch import NO_LABEL, Array
 from stream_topk.batch.outcome import ABSENT, INVALID, UNLABELLED
-from stream_topk.kernels.best import keep_best as keep_best
-from stream_topk.kernels.best import room_for as room_for
 from stream_topk.kernels.jit import bare_kernel, inlined, step
 from stream_topk.kernels.scan import count_level, count_scores
 from stream_topk.kernels.simd import (
     MIDDLE,
     NARROW,
+    choose,
     equal_keys,
     lanes_of,
     lowest_bit,
+    ones,
     ordinal_at,
     padding_of,
     store_row,
@@ -49,14 +49,15 @@ def _place(
     place, ordinal, right_tied, right = answer
     above, below, _, padding = count_scores(scores, start, length, ordinal)
     size, undecided = length - padding, length - above - below
-    if undecided == right_tied and ordinal > padding_of(scores):
-        store_row(outcomes, case, (above, 0, 0, right_tied, size, right))
-    elif ordinal == padding_of(scores):
-        store_row(outcomes, case, (ABSENT if above == size else INVALID, 0, 0, 0, size, right))
+    scored = ordinal > padding_of(scores)
+    absent = (ordinal == padding_of(scores)) & (above == size)
+    if choose(scored, int(undecided == right_tied), int(absent)):
+        state, right_tied = choose(scored, above, ABSENT), choose(scored, right_tied, 0)
+        store_row(outcomes, case, (state, 0, 0, right_tied, size, right))
     else:
         before = count_level(scores, start, place, ordinal)
         level = before + count_level(scores, start + place, length - place, ordinal)
-        if level == undecided and ordinal > padding_of(scores):
+        if scored and level == undecided:
             store_row(outcomes, case, (above, level - right_tied, before, right_tied, size, right))
         else:
             store_row(outcomes, case, (INVALID, 0, 0, 0, size, right))
@@ -115,19 +116,33 @@ def rank_matrix(scores: Array, positions: Array, outcomes: Array) -> bool:
 
 
 @inlined
-def _find(keys: Array, start: int, length: int, answer: int, found: Array) -> int:
-    count, lanes = 0, lanes_of(keys, MIDDLE)
+def _matches(keys: Array, start: int, length: int, answer: int) -> int:
+    """The bit mask of those among up to 64 keys that are the answer."""
+    bits, block, lanes = 0, 0, lanes_of(keys, MIDDLE)
+    while length - block > lanes:
+        bits |= equal_keys(keys, start + block, lanes, MIDDLE, answer) << block
+        block += lanes
+    return bits | equal_keys(keys, start + block, length - block, MIDDLE, answer) << block
+
+
+@inlined
+def _find_one(keys: Array, start: int, length: int, answer: int) -> tuple[int, int]:
+    """How many keys are the answer, and its place if that is one. No branch depends on where."""
+    count = place = 0
     for first in range(0, length, _MASK_BITS):
-        # Blocks share a mask, since a branch on which of them holds the answer is mispredicted.
-        bits, block, last = 0, first, min(first + _MASK_BITS, length)
-        while last - block > lanes:
-            bits |= equal_keys(keys, start + block, lanes, MIDDLE, answer) << (block - first)
-            block += lanes
-        bits |= equal_keys(keys, start + block, last - block, MIDDLE, answer) << (block - first)
+        bits = _matches(keys, start + first, min(_MASK_BITS, length - first), answer)
+        count, place = count + ones(bits), choose(bits != 0, first + lowest_bit(bits), place)
+    return count, place
+
+
+@step
+def _find(keys: Array, start: int, length: int, answer: int, found: Array) -> int:
+    count = 0
+    for first in range(0, length, _MASK_BITS):
+        bits = _matches(keys, start + first, min(_MASK_BITS, length - first), answer)
         while bits:
-            found[np.uint64(count)] = first + lowest_bit(bits)
-            count += 1
-            bits &= bits - 1
+            found[count] = first + lowest_bit(bits)
+            count, bits = count + 1, bits & (bits - 1)
     return count
 
 
@@ -153,11 +168,8 @@ def _find_any(keys: Array, start: int, length: int, answers: Array, found: Array
     return count
 
 
-@inlined
+@step
 def _best_answer(scores: Array, start: int, found: Array, count: int) -> Answer:
-    if count == 1:
-        ordinal = ordinal_at(scores, start + found[0])
-        return found[0], ordinal, 1, int(ordinal != padding_of(scores))
     best, highest, right, right_tied = 0, padding_of(scores), 0, 0
     for index in range(count):
         place = found[index]
@@ -188,11 +200,18 @@ def rank_lists(
         start, stop = offsets[np.uint64(case)], offsets[np.uint64(case + 1)]
         first_key = 0 if shared else start
         if answer_offsets is None:
-            count = _find(keys, first_key, stop - start, answers[np.uint64(case)], found)
+            count, place = _find_one(keys, first_key, stop - start, answers[np.uint64(case)])
+            if count <= 1 and start < stop:
+                ordinal = ordinal_at(scores, start + place)
+                ordinal = choose(count == 1, ordinal, padding_of(scores))
+                answer = place, ordinal, 1, int(ordinal != padding_of(scores))
+            else:
+                count = _find(keys, first_key, stop - start, answers[case], found)
+                answer = _best_answer(scores, start, found, count)
         else:
             several = answers[answer_offsets[case] : answer_offsets[case + 1]]
             count = _find_any(keys, first_key, stop - start, several, found)
-        answer = _best_answer(scores, start, found, count)
+            answer = _best_answer(scores, start, found, count)
         _place(scores, start, stop - start, answer, outcomes, case)
 
 

@@ -104,11 +104,22 @@ class _Block:
     def flags(self, ordinal: Any) -> list[Any]:
         """Which scores are above an ordinal, below it, equal to it, and padding."""
         builder, (ordinals, real), cut = self.builder, self.ordinals(), self.spread(ordinal)
-        flags = [_test(builder, relation, ordinals, cut) for relation in (">", "<", "==")]
-        if self.dtype in _INFINITY_BITS:
-            flags = [builder.and_(one, real) for one in flags]
-        padding = self.spread(_lowest(self.context, self.dtype))
-        return [*flags, _test(builder, "==", ordinals, padding)]
+        above, below = (_test(builder, relation, ordinals, cut) for relation in "><")
+        if self.dtype not in _INFINITY_BITS:
+            equal = cut, self.spread(_lowest(self.context, self.dtype))
+            return [above, below, *(_test(builder, "==", ordinals, one) for one in equal)]
+        # Equality needs no ordinals: it is that of the bits, less the sign if the score is zero.
+        negative, zero = (
+            builder.icmp_signed(relation, ordinal, _I16(0)) for relation in ("<", "==")
+        )
+        bits = builder.select(negative, builder.sub(_I16(-0x8000), ordinal), ordinal)
+        compared = builder.and_(
+            self.values, self.spread(builder.select(zero, _I16(0x7FFF), _I16(-1)))
+        )
+        level = _test(builder, "==", compared, self.spread(bits))
+        padding = self.spread(_I16(_INFINITY_BITS[self.dtype] - 0x8000))
+        padded = _test(builder, "==", self.values, padding)
+        return [builder.and_(above, real), builder.and_(below, real), level, padded]
 
     def filled(self, count: Any) -> tuple[Any, Any]:
         """The ordinals with padding in place of NaN and of lanes past `count`; the NaNs' bits."""
@@ -313,6 +324,22 @@ def _store_row(typing: Any, table: Any, row: Any, values: Any) -> Any:
     return types.none(table, types.int64, values) if fits else None, generate
 
 
+def _choose(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """`yes if condition else no`, never compiled to a branch: for what cannot be predicted."""
+    result = typing.unify_types(types.unliteral(yes), types.unliteral(no))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = ir.IntType(result.bitwidth)
+        # The compiler cannot see through empty assembly, so it cannot turn the mask into a test.
+        wide = builder.sext(arguments[0], _I64)
+        mask = builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [wide], False)
+        first, second = (builder.bitcast(value, bits) for value in arguments[1:])
+        differences = builder.and_(builder.xor(first, second), builder.trunc(mask, bits))
+        return builder.bitcast(builder.xor(second, differences), arguments[1].type)
+
+    return result(types.boolean, result, result), generate
+
+
 def _ones(typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
 
@@ -331,5 +358,6 @@ highest = intrinsic(prefer_literal=True)(_highest)
 raise_peaks = intrinsic(prefer_literal=True)(_raise_peaks)
 equal_keys = intrinsic(prefer_literal=True)(_equal_keys)
 store_row = intrinsic(_store_row)
+choose = intrinsic(_choose)
 ones = intrinsic(_ones)
 lowest_bit = intrinsic(_lowest_bit)

@@ -27,6 +27,7 @@ from stream_topk.batch.outcome import (
     UNLABELLED,
 )
 from stream_topk.kernels.jit import bare_kernel, inlined, step
+from stream_topk.kernels.simd import choose
 from stream_topk.settings.counting import TIE_RULES
 
 (
@@ -54,6 +55,7 @@ CASES = slice(N, N_EXPIRED + 1)
 
 EXPECTED, OPTIMISTIC, PESSIMISTIC, FIRST = range(len(TIE_RULES))
 _BANKS = 4
+_SHORT_RUN = 8
 
 
 class Figures(NamedTuple):
@@ -152,20 +154,15 @@ def _add_chance(tallies: Array, row: int, wrong: int, right: int) -> None:
 
 @inlined
 def _add_plain(tallies: Array, row: int, above: int, size: int, cases: int) -> None:
-    """Add cases that have one right answer and no tie."""
-    depth = (tallies.shape[1] - RANKS) // 2
-    at = np.uint64(row)
+    """Add cases that have one right answer and no tie, or that have no right answer."""
+    depth, at = (tallies.shape[1] - RANKS) // 2, np.uint64(row)
+    column = choose(above == ABSENT, N_ABSENT, choose(above < depth, RANKS + above, N_BEYOND))
     tallies[at, N] += cases
-    tallies[at, np.uint64(RANKS + above if above < depth else N_BEYOND)] += cases
-    if size > 0:
+    tallies[at, np.uint64(column)] += cases
+    if size >= 0:
+        size, answers = max(size, 1), choose(above == ABSENT, 0, cases)
         tallies[at, N_WITH_CHANCE] += cases
-        tallies[at, np.uint64(RANKS + depth + min(size, depth) - 1)] += cases / size
-
-
-@inlined
-def _is_plain(outcomes: Array, case: int) -> bool:
-    state, tied, right = outcomes[case, ABOVE], outcomes[case, TIED], outcomes[case, RIGHT]
-    return (state >= 0) & (tied == 0) & (right == 1)  # type: ignore[no-any-return]
+        tallies[at, np.uint64(RANKS + depth + min(size, depth) - 1)] += answers / size
 
 
 @step
@@ -187,6 +184,54 @@ def _add_other(tallies: Array, row: int, outcomes: Array, case: int, ties: int) 
         _add_tie(tallies, row, outcomes, case, ties)
 
 
+@inlined
+def _add_case(tallies: Array, row: int, outcomes: Array, case: int, ties: int) -> None:
+    at = np.uint64(case)
+    state, tied, right = outcomes[at, ABOVE], outcomes[at, TIED], outcomes[at, RIGHT]
+    # A ranked case passes with one right answer, ABSENT with none, and a lower state never.
+    if tied | (right - min(state, 0) - 1) == 0:
+        _add_plain(tallies, row, state, outcomes[at, SIZE], 1)
+    else:
+        _add_other(tallies, row, outcomes, case, ties)
+
+
+@step
+def _count_alike(outcomes: Array, case: int, size: int, alike: Array) -> tuple[int, int]:
+    """Count by rank a run of cases with one size, one right answer and no tie.
+
+    Gives its end, and a rank that none is below. Additions to one number wait for each other, so
+    neighbours are counted in different banks.
+    """
+    depth, deepest = np.uint64(len(alike) // _BANKS - 1), 0
+    while case < len(outcomes):
+        at = np.uint64(case)
+        above, unlike = outcomes[at, ABOVE], outcomes[at, SIZE] ^ size
+        if above < 0 or unlike | outcomes[at, TIED] | (outcomes[at, RIGHT] ^ 1):
+            break
+        alike[np.uint64(_BANKS) * min(np.uint64(above), depth) + at % np.uint64(_BANKS)] += 1
+        case, deepest = case + 1, deepest | above
+    return case, deepest
+
+
+@inlined
+def _add_overall(tallies: Array, row: int, outcomes: Array, ties: int, alike: Array) -> None:
+    done = deepest = usual = int(np.int64(0))  # not a literal, so steps compile once
+    for case in range(min(len(outcomes), _SHORT_RUN)):
+        usual = max(usual, outcomes[case, SIZE]) if case else outcomes[case, SIZE]
+    while done < len(outcomes):
+        end, deepest_here = _count_alike(outcomes, done, usual, alike)
+        done = min(len(outcomes), end + (1 if end - done >= _SHORT_RUN else 4 * _SHORT_RUN))
+        deepest |= deepest_here
+        for case in range(end, done):
+            _add_case(tallies, row, outcomes, case, ties)
+    for above in range(min(deepest + 1, len(alike) // _BANKS)):
+        cases = 0
+        for place in range(_BANKS * above, _BANKS * (above + 1)):
+            cases, alike[place] = cases + alike[place], 0
+        if cases:
+            _add_plain(tallies, row, above, usual, cases)
+
+
 @bare_kernel
 def add_cases(
     tallies: Array, overall: int, rows: Array, outcomes: Array, ties: int, late: bool, alike: Array
@@ -198,34 +243,12 @@ def add_cases(
     for dimension in range(len(rows)):
         for case in range(len(outcomes)):
             row = int(np.int64(rows[dimension, case]))  # as `overall`, so steps compile once
-            if _is_plain(outcomes, case):
-                _add_plain(tallies, row, outcomes[case, ABOVE], outcomes[case, SIZE], 1)
-            else:
-                _add_other(tallies, row, outcomes, case, ties)
+            _add_case(tallies, row, outcomes, case, ties)
             if late:
                 tallies[row, N_PENDING] -= 1
-    if overall < 0 or not len(outcomes):
-        return
-    # Additions to one tally wait for each other, so alike cases are first counted as integers,
-    # neighbours in different banks.
-    depth, usual, deepest = len(alike) // _BANKS - 1, outcomes[0, SIZE], 0
-    for case in range(len(outcomes)):
-        above, size = outcomes[case, ABOVE], outcomes[case, SIZE]
-        if not _is_plain(outcomes, case):
-            _add_other(tallies, overall, outcomes, case, ties)
-        elif size == usual:
-            alike[np.uint64(_BANKS * min(above, depth) + case % _BANKS)] += 1
-            deepest = max(deepest, min(above, depth))
-        else:
-            _add_plain(tallies, overall, above, size, 1)
-    for above in range(deepest + 1):
-        cases = 0
-        for place in range(_BANKS * above, _BANKS * (above + 1)):
-            cases, alike[place] = cases + alike[place], 0
-        if cases:
-            _add_plain(tallies, overall, above, usual, cases)
-    if late:
-        tallies[overall, N_PENDING] -= len(outcomes)
+    if overall >= 0 and len(outcomes):
+        _add_overall(tallies, overall, outcomes, ties, alike)
+        tallies[overall, N_PENDING] -= late * len(outcomes)
 
 
 @bare_kernel
