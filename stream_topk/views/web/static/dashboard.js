@@ -28,7 +28,7 @@ function show(view, asked) {
   const search = byId("search");
   if (search && search !== document.activeElement) search.value = search.defaultValue;
   charts.draw(view.figures);
-  if (revealChart) byId("focus")?.scrollIntoView({ block: "nearest" });
+  if (revealChart) byId("over-time")?.scrollIntoView({ block: "nearest" });
   revealChart = false;
 }
 
