@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from stream_topk.monitor.alerts.alert import Alert
+from stream_topk.monitor.alerts.mutes import Mute
 from stream_topk.settings.names import ALL
 from stream_topk.views.text import inert, percent, plural, span, stratum_name
 
@@ -40,6 +41,20 @@ def onset(alert: Alert, now: float) -> str:
         return ""
     age = now - datetime.fromisoformat(time).timestamp()
     return f"since {time_of_day(time, now)} UTC, {span(age)} ago"
+
+
+def muted(mute: Mute, now: float) -> str:
+    where = "every stream" if mute.stream is None else inert(mute.stream)
+    if mute.stratum:
+        where = f"{stratum_name(*mute.stratum)} in {where}"
+    until = f"until {time_of_day(mute.until, now)} UTC, in {span(mute.until - now)}"
+    return f"Notifications for {where} are held back {until}."
+
+
+def estimate(row: Mapping[str, Any]) -> str:
+    """Whole points, since an estimate is no closer than that."""
+    low, high = percent(row["estimate_low"], 0), percent(row["estimate_high"], 0)
+    return f"~{percent(row['estimate'], 0)}% ({low} to {high})"
 
 
 def time_of_day(time: str | float, now: float) -> str:

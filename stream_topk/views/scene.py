@@ -19,7 +19,7 @@ from stream_topk.settings.durations import seconds
 from stream_topk.settings.names import ALL
 from stream_topk.views.ranks import rank_bands
 from stream_topk.views.selection import Paging, Selection, in_order, matching
-from stream_topk.views.tables import overall
+from stream_topk.views.tables import IS_ESTIMATED, overall
 from stream_topk.views.text import inert, shortened, stratum_name
 from stream_topk.views.trend import labelled_buckets, sparks, trend
 
@@ -27,6 +27,7 @@ Row = dict[str, Any]
 
 TREND_WINDOWS = 12
 """A trend reaches back this many windows, to show what came before the one selected."""
+ESTIMATE_COLUMNS = ("estimate", "estimate_low", "estimate_high")
 _KEY = ["by", "stratum"]
 _LONGEST_ECHO = 80
 
@@ -47,6 +48,8 @@ class Scene:
         self.status = self.statuses.get(self.stream) or self._no_such_stream()
         self.firing = sorted(self._own(monitor.firing()), key=_worst_alert_first)
         self.events = self._own(monitor.alerts())
+        self.mutes = [m for m in monitor.outbox.mutes(now) if m.stream in (None, self.stream)]
+        self.annotations = monitor.outbox.annotations(self.stream)
         self.last_seen = monitor.last_seen(self.stream)
         self.focus: list[Row] = []
         """The selected stratum's row at each k. Empty until there is something to show."""
@@ -160,12 +163,15 @@ def _with_watch(rows: pl.DataFrame, watch: pl.DataFrame, firing: list[Alert]) ->
     rows = rows.join(alerts, on=_KEY, how="left", maintain_order="left")
     if "baseline" not in rows.columns:
         rows = rows.with_columns(baseline=pl.lit(None, pl.Float64), drop_low=None)
+    if "estimate" not in rows.columns:
+        rows = rows.with_columns(**dict.fromkeys(ESTIMATE_COLUMNS, pl.lit(None, pl.Float64)))
     configured = pl.col("configured").fill_null(True)
     baseline = pl.coalesce("watched", pl.when(configured).then("baseline"))
     as_published = (baseline - pl.col("baseline")).abs() < 1e-9
     return rows.with_columns(
         baseline=baseline,
         configured=configured,
+        estimated=IS_ESTIMATED.fill_null(False),
         drop=baseline - pl.col("accuracy"),
         drop_low=pl.when(as_published).then("drop_low").otherwise(baseline - pl.col("high")),
     )

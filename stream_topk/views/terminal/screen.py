@@ -9,10 +9,11 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
 from stream_topk.monitor.alerts.alert import Alert
+from stream_topk.monitor.alerts.mutes import Mute
 from stream_topk.settings.names import DEFAULT_STREAM
-from stream_topk.views.phrases import gist, onset, place, watch_words, window_name
+from stream_topk.views.phrases import estimate, gist, muted, onset, place, watch_words, window_name
 from stream_topk.views.tables import Column, Table
-from stream_topk.views.terminal.printing import Printed
+from stream_topk.views.terminal.printing import GAP, Printed
 from stream_topk.views.text import (
     count,
     inert,
@@ -32,9 +33,12 @@ STATUS_PATH = "/api/v1/status"
 VERSION = 1
 SHOWN_ALERTS = 4
 LEVEL_STYLES = {"page": "red", "warn": "yellow", "unknown": "white", "fine": "green"}
+_SHORTEST_NAME, _LONGEST_NAME = 12, 24
+"""A narrow terminal cuts names to the second before it drops a column, and to the first after."""
 _COLUMNS = (
     *("by", "stratum", "k", "n", "accuracy", "low", "high", "low_sample", "baseline", "drop"),
     *("status", "smallest_drop", "alert", "trend"),
+    *("estimated", "estimate", "estimate_low", "estimate_high"),
 )
 
 
@@ -54,6 +58,7 @@ class Status(msgspec.Struct):
     rows: list[dict[str, Any]]
     missing: list[str] = []
     """What was asked for and does not exist."""
+    mutes: list[Mute] = []
 
 
 def status_of(scene: "Scene") -> Status:
@@ -69,6 +74,7 @@ def status_of(scene: "Scene") -> Status:
         strata=scene.paging.total if rows else 0,
         rows=[{name: row[name] for name in _COLUMNS} for row in rows],
         missing=scene.missing,
+        mutes=scene.mutes,
     )
 
 
@@ -98,6 +104,9 @@ class Screen:
             tag = (inert(alert.severity).upper(), f"bold {LEVEL_STYLES.get(alert.severity, '')}")
             since = (onset(alert, status.time).partition(",")[0], "dim")
             head.append(Text.assemble(tag, f" {place(alert)}: {gist(alert, status.time)} ", since))
+        if self.alerts and (more := len(status.firing) - self.alerts) > 0:
+            head.append(Text(f"and {count(more)} more; `stream-topk alerts` lists them", "dim"))
+        head += [Text(muted(mute, status.time), "yellow") for mute in status.mutes]
         yield from head
         if status.rows:
             used = sum(len(text.wrap(console, options.max_width)) for text in head)
@@ -108,22 +117,29 @@ class Screen:
 
 def _table(status: Status, rows: list[dict[str, Any]], options: ConsoleOptions) -> Table:
     bars = "_.-=^" if options.ascii_only else "▁▂▃▄▅▆▇█"
-    longest = max(12, options.max_width - 60)
+    estimates = [estimate(row) if row.get("estimated") else "" for row in rows]
     columns = [
-        Column("Stratum", [_name(row, longest) for row in rows], numeric=False),
         Column("n", [count(row["n"]) for row in rows]),
         Column("Accuracy, %", [_accuracy(row) for row in rows]),
         Column("Drop", [percent(row["drop"], 1) for row in rows]),
+        Column("Estimate", estimates),
         Column("Trend", [_spark(row["trend"], bars) for row in rows], numeric=False),
         Column("", [inert(row["alert"] or "").upper() for row in rows], numeric=False),
+        Column("Detector", [inert(watch_words(row)) for row in rows], numeric=False),
     ]
-    if options.max_width >= 120:
-        columns.append(Column("Detector", [inert(watch_words(row)) for row in rows], numeric=False))
+    columns = [column for column in columns if any(column.cells)]
+    names = [_name(row, _LONGEST_NAME) for row in rows]
+    for spare in ("Detector", "Trend"):
+        if _width(columns) + max(map(len, names)) > options.max_width:
+            columns = [column for column in columns if column.head != spare]
+    longest = max(_SHORTEST_NAME, options.max_width - _width(columns))
+    columns.insert(0, Column("Stratum", [_name(row, longest) for row in rows], numeric=False))
     title = (
         f"Top-{rows[0]['k']} {window_name(status.window)}, "
         f"at {moment(datetime.fromtimestamp(status.time, UTC))}"
     )
     notes = ["* Fewer than 30 labelled cases."] * any(row["low_sample"] for row in rows)
+    notes += ["~ Estimated for all cases, labelled or not."] * any(estimates)
     if status.strata >= len(rows):
         notes.append(f"The worst {len(rows) - 1} of {plural(status.strata, 'stratum', 'strata')}.")
     return Table(inert(title), [], [columns], [" ".join(notes)] if notes else [])
@@ -148,9 +164,13 @@ def watch_table(rows: list[dict[str, Any]]) -> Table:
     return Table("What is watched", [], [columns])
 
 
+def _width(columns: list[Column]) -> int:
+    return sum(len(GAP) + max(map(len, [column.head, *column.cells])) for column in columns)
+
+
 def _name(row: Mapping[str, Any], longest: int) -> str:
-    name = shortened(stratum_name(row["by"], row["stratum"]), longest)
-    return f"{name} *" if row["low_sample"] else name
+    mark = " *" if row["low_sample"] else ""
+    return shortened(stratum_name(row["by"], row["stratum"]), longest - len(mark)) + mark
 
 
 def _accuracy(row: Mapping[str, Any]) -> str:

@@ -90,8 +90,9 @@ def _tab(levels: Mapping[str, str]) -> tuple[str, str]:
 
 def _figures(scene: Scene) -> dict[str, charts.Figure]:
     marked = [a for a in scene.events if scene.key in ((ALL, ALL), (a.by, a.stratum))]
+    notes = [(note.time, note.text) for note in scene.annotations]
     return {
-        "trend": over_time(scene.trend, scene.row, marked, scene.now),
+        "trend": over_time(scene.trend, scene.row, marked, scene.now, notes),
         "by-k": charts.against_k(scene.focus),
         "ranks": charts.rank_shares(scene.bands),
     }
