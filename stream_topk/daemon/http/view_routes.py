@@ -36,7 +36,11 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         with throttle.working():
             return Scene(engine.monitor, engine.config, engine.snapshot, engine.clock(), asked)
 
+    def add_history(scene: Scene) -> None:
+        scene.add_history(read_history(engine.config.data, skip_damaged=True))
+
     async def scene_for(request: web.Request) -> Scene:
+        engine.snapshot_wanted = True
         async with turn:
             # The page gives up a request whenever its reader clicks again.
             if request.transport is None:
@@ -44,7 +48,7 @@ def routes(engine: Engine) -> list[web.RouteDef]:
             await asyncio.sleep(throttle.remaining)
             scene = await engine.run(build, Selection.from_query(request.query))
             if scene.focus:
-                await asyncio.to_thread(lambda: scene.add_history(read_history(engine.config.data)))
+                await asyncio.to_thread(add_history, scene)
         health = engine.health()
         scene.add_health(health["problem"], health["warnings"])
         return scene
@@ -54,7 +58,7 @@ def routes(engine: Engine) -> list[web.RouteDef]:
 
     async def view(request: web.Request) -> web.Response:
         scene, url = await scene_for(request), f"http://{request.host}"
-        health, refused = engine.health(), list(engine.intake.refused)
+        health, refused = engine.health(), engine.intake.refused
         return json_response(await asyncio.to_thread(dashboard.view, scene, health, refused, url))
 
     async def status(request: web.Request) -> web.Response:

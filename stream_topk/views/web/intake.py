@@ -38,14 +38,13 @@ class IntakeFacts:
     """`refused` are the rows of /api/v1/refused, and `health` is /api/v1/health."""
 
     def __init__(self, scene: Scene, health: Mapping[str, Any], refused: Iterable[Any]) -> None:
-        refused = list(refused)
         latest = {each.stream: each for each in refused}.values()
         self.refusals = [
             Refusal(each.stream, datetime.fromtimestamp(each.time, UTC), each.reason)
             for each in latest
         ]
         cases, labels = scene.last_seen
-        own = sum(each.stream == scene.stream for each in refused)
+        own = health["refused_by_stream"].get(scene.stream, 0)
         self.of_stream = [
             Fact("Last cases", _ago(cases, scene.now)),
             Fact("Last labels", _ago(labels, scene.now)),

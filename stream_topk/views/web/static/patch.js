@@ -2,8 +2,8 @@
 // focus and selection live on. A child with a data-key keeps its element wherever it moves; the
 // others are paired in order with those of the same name.
 //
-// Say the rows were A, B, C and are now B, C, A, and the focus is in B. Moving B would drop its
-// focus, so B and C stay and A is moved past them.
+// Say the rows were A, B, C and are now B, C, A, and B's name is selected. Moving B would drop the
+// selection, so B and C stay and A is moved past them. If A had the focus, it is given it again.
 
 /**
  * Makes the children of `shown` like those of `fresh`. With `hold`, selected text is left as it is.
@@ -12,7 +12,8 @@
 export function patch(shown, fresh, hold = false) {
   const selection = getSelection();
   const selected = (node) => !selection.isCollapsed && selection.containsNode(node, true);
-  const inUse = (node) => node.contains(document.activeElement) || selected(node);
+  const focused = document.activeElement;
+  const card = focused.parentElement?.closest("[tabindex]");
   // A selection may delay a figure, but never the news of whether the model is fine.
   const mayHold = (node) => hold && selected(node) && !node.parentElement.closest("[data-never-held]");
   let held = false;
@@ -38,26 +39,26 @@ export function patch(shown, fresh, hold = false) {
       if (twin) update(twin, child);
       return twin ?? child;
     });
-    for (const node of [...spare.values()].flat()) {
-      if (node.contains(document.activeElement)) passFocus(parent);
-      node.remove();
-    }
+    for (const node of [...spare.values()].flat()) node.remove();
     let next = parent.firstChild;
     for (const node of wanted) {
-      if (node === next || (isAfter(node, next) && inUse(node))) next = node.nextSibling;
-      else parent.insertBefore(node, next);
+      const stays = node === next || (node.parentNode === parent && hold && selected(node));
+      if (!stays) parent.insertBefore(node, next);
+      else if (next && !precedes(node, next)) next = node.nextSibling;
     }
   }
 
   updateChildren(shown, fresh);
+  // If the focused element has gone, its card takes the focus, so that Tab carries on from there.
+  const heir = focused.isConnected ? focused : card;
+  if (document.activeElement !== focused) heir?.focus({ preventScroll: true });
   return held;
 }
 
 const identity = (node) => `${node.nodeName} ${node.id ?? ""} ${node.dataset?.key ?? ""}`;
 
-const isAfter = (node, other) =>
-  node.parentNode === other?.parentNode &&
-  other.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING;
+const precedes = (node, other) =>
+  other.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_PRECEDING;
 
 // Only the part that differs is replaced, which leaves a selection in the rest where it was.
 function rewrite(node, text) {
@@ -78,9 +79,4 @@ function copyAttributes(element, model) {
   for (const { name, value } of model.attributes) {
     if (element.getAttribute(name) !== value && name !== "open") element.setAttribute(name, value);
   }
-}
-
-// The focused element has to go. Its card takes the focus, so that Tab carries on from there.
-function passFocus(parent) {
-  parent.closest("[tabindex]")?.focus({ preventScroll: true });
 }

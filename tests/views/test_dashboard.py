@@ -1,0 +1,439 @@
+"""The real page, in a real browser, against real daemons.
+
+Loading the chart library takes most of a second, so the tests share one tab and move it about by
+its address. Each has a stream of its own in one daemon.
+"""
+
+import json
+import shlex
+import threading
+import time
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import numpy as np
+import polars as pl
+import pytest
+from playwright.sync_api import expect
+
+from stream_topk import InputError, Producer
+from stream_topk.cli.app import app
+from stream_topk.cli.keygen import keygen
+from stream_topk.store.runs import read_history
+from tests.browsers import chromium, watched_page
+from tests.daemons import PATIENCE, Embedded, overall, wait_until
+from tests.views.samples import MARKUP, ranks
+
+LINK = '<a href="/x">a</a>'
+DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 360, "height": 640}
+PAGING = ("many", "deep", "acting", "rebased", "names", "first", "second", "foreign")
+expect.set_options(timeout=15_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    baselines = {stream: {1: 0.9} for stream in PAGING} | {"deep": {1: 0.5, 5: 0.95}}
+    folder = tmp_path_factory.mktemp("dashboard")
+    with Embedded(folder, baselines=baselines, bins={"weight": [5]}) as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="module")
+def tab(browser, daemon):
+    tab = watched_page(browser)
+    tab.goto(daemon.url)
+    return tab
+
+
+@pytest.fixture
+def page(tab, daemon):
+    """It must leave the console clean, and ask nothing of another origin."""
+    tab.set_viewport_size(DESKTOP)
+    tab.noise.clear()
+    yield tab
+    assert tab.noise == []
+    assert {urlsplit(asked).netloc for asked in tab.asked} == {urlsplit(daemon.url).netloc}
+
+
+def go(page, query, stream=None):
+    """As if the address were typed. Returns once the stream, by default that named, is shown."""
+    page.mouse.move(0, 0)
+    page.evaluate(
+        """query => { getSelection().empty(); scrollTo(0, 0); history.pushState(null, "", query);
+        dispatchEvent(new PopStateEvent("popstate")); }""",
+        query,
+    )
+    shown = parse_qs(query[1:])["model"] if stream is None else stream
+    expect(page.locator("#streams [aria-current]")).to_have_text(shown)
+
+
+def update(page):
+    """A live update, without the wait for its turn."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+def in_address(page):
+    return {name: values[0] for name, values in parse_qs(urlsplit(page.url).query).items()}
+
+
+def send(daemon, stream, **batch):
+    """Returns once the cases are in the snapshot."""
+    before = overall(daemon.snapshot(), stream)["n"].max() or 0
+    with Producer(daemon.address, stream=stream, timeout=PATIENCE) as producer:
+        producer.send(**batch)
+    return daemon.wait_for_cases(before + len(batch["ranks"]), stream=stream)
+
+
+def minutes(one, count, ending=2, **by):
+    """The same ranks in each of so many past minutes."""
+    times = np.repeat((time.time() // 60 - ending - np.arange(count, 0, -1)) * 60, len(one))
+    return {"ranks": list(one) * count, "time": times, "by": {k: v * count for k, v in by.items()}}
+
+
+def firing(daemon, stream):
+    return [each for each in daemon.json("/api/v1/alerts/firing") if each["stream"] == stream]
+
+
+def break_down(daemon, stream, one=None, pages=1, **by):
+    """Twenty bad minutes, and the pages that they cause."""
+    send(daemon, stream, **minutes(one or ranks(500, 1000), 20, **by))
+    wait_until(lambda: sum(each["severity"] == "page" for each in firing(daemon, stream)) >= pages)
+    return firing(daemon, stream)
+
+
+def test_figures_equal_the_snapshot_and_follow_it(page, daemon):
+    send(daemon, "live", ranks=ranks(900, 1000), by={"size": "small"})
+    go(page, "?model=live")
+    expect(page.locator(".tile .value")).to_have_text(["90.0%", "95.0%", "95.0%"])
+
+    snapshot = send(daemon, "live", ranks=ranks(160, 200), by={"size": "large"})
+    rows = overall(snapshot, "live").to_dicts()
+    expect(page.locator(".tile .value")).to_have_text([f"{r['accuracy']:.1%}" for r in rows])
+    bounds = [f"[{100 * row['low']:.1f}, {100 * row['high']:.1f}]" for row in rows]
+    expect(page.locator(".tile .bounds")).to_have_text(bounds)
+    expect(page.locator(".tile .hits")).to_have_text(["1,060", "1,130", "1,130"])
+    expect(page.locator("#strata tbody th")).to_have_text(["size = large", "size = small"])
+    page.wait_for_selector("#by-k .point")
+    drawn = page.evaluate("document.getElementById('by-k').data[0].y")
+    assert drawn == [row["accuracy"] for row in rows]
+
+    page.locator("#strata tbody a").first.click()
+    page.locator(".tile").nth(1).click()
+    page.get_by_role("link", name="1d", exact=True).click()
+    expect(page.locator(".tile h3").first).to_have_text("Top-1 live, size = large, in the last 1d")
+    expect(page.locator("#trend-title")).to_contain_text("Top-3")
+    chosen = {"by": "size", "stratum": "large", "k": "3", "window": "1d"}
+    assert in_address(page) == {"model": "live", **chosen}
+    page.go_back()
+    expect(page.locator("#strata-title")).to_contain_text("top-3 in the last 1h")
+
+
+def test_a_refusal_shows_only_on_its_own_stream(page, daemon):
+    for stream in ("sloppy", "tidy"):
+        send(daemon, stream, ranks=[1], by={"size": 1})
+    with pytest.raises(InputError), Producer(daemon.address, stream="sloppy") as producer:
+        producer.send(ranks=[1], by={"weight": "heavy"})
+    go(page, "?model=sloppy")
+    expect(page.locator("#intake .worse")).to_have_text("1")
+    expect(page.locator("#intake")).to_contain_text("heavy")
+    go(page, "?model=tidy")
+    expect(page.locator("#details .worse")).to_have_count(0)
+    assert "heavy" not in page.locator("main").inner_text()
+
+
+def test_updates_keep_the_focus_and_the_selection_as_rows_change_places(page, daemon):
+    sites = ["a", "b", "c"]
+    send(daemon, "busy", ranks=[1, 1, 1] * 60 + [9, 9, 1, 9, 1, 1] * 10, by={"site": sites * 80})
+    go(page, "?model=busy&sort=accuracy")
+    names = page.locator("#strata tbody a")
+    expect(names).to_have_text(["site = a", "site = b", "site = c"])
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('.tile .value'))")
+    names.first.evaluate("link => { link.focus(); window.focused = link }")
+
+    send(daemon, "busy", ranks=[9] * 200, by={"site": ["b", "c", "c", "c"] * 50})
+    update(page)
+    expect(names).to_have_text(["site = c", "site = b", "site = a"])
+    assert page.evaluate("document.activeElement === focused && focused.text") == "site = a"
+    assert page.evaluate("getSelection().toString()") == "87.5%"
+    expect(page.locator("#held")).to_be_visible()
+
+    names.first.evaluate("link => getSelection().selectAllChildren(link)")
+    send(daemon, "busy", ranks=[1] * 2000, by={"site": "c"})
+    update(page)
+    expect(names).to_have_text(["site = b", "site = a", "site = c"])
+    assert page.evaluate("getSelection().toString()") == "site = c"
+    expect(page.locator(".tile .value").first).to_have_text("90.6%")
+    expect(page.locator("#held")).to_be_hidden()
+
+
+def test_no_click_is_lost_to_an_update(page, daemon):
+    send(daemon, "clicked", ranks=[9, 1] * 50, by={"site": ["a", "b"] * 50})
+    page.set_viewport_size({"width": 1280, "height": 1400})
+    go(page, "?model=clicked")
+    page.get_by_role("link", name="site = a").hover()
+    page.mouse.down()
+    # This puts the other row where the pressed one is, as soon as the page lets it.
+    send(daemon, "clicked", ranks=[1, 9] * 200, by={"site": ["a", "b"] * 200})
+    with page.expect_response("**/view?*"):
+        update(page)
+    page.wait_for_timeout(100)
+    page.mouse.up()
+    expect(page.locator(".crumbs")).to_contain_text("site = a")
+
+    rows = page.locator("#strata tbody a")
+    expect(rows).to_have_text(["site = b", "site = a"])
+    boxes = [row.bounding_box() for row in rows.all()]
+    page.evaluate(
+        """() => { window.chosen = [];
+        addEventListener("click", () => chosen.push(location.search.at(-1))); }"""
+    )
+    with Producer(daemon.address, stream="clicked") as producer:
+        for click in range(100):
+            producer.send(ranks=[1, 9], by={"site": ["a", "b"]})
+            box = boxes[click % 2]
+            page.mouse.click(box["x"] + 5, box["y"] + 5)
+    assert page.evaluate("chosen") == ["b", "a"] * 50
+
+
+def test_the_address_pins_the_stream_and_the_tab_tells_of_the_others(page, daemon):
+    send(daemon, "calm", ranks=ranks(900, 1000))
+    break_down(daemon, "second")
+    go(page, "?", ["second"])
+    assert in_address(page) == {"model": "second"}
+    break_down(daemon, "first")
+    update(page)
+    expect(page.locator("#status")).to_contain_text("Paging elsewhere: first")
+    expect(page.locator("#streams [aria-current]")).to_have_text("second")
+
+    go(page, "?model=calm")
+    expect(page).to_have_title("PAGE: first · stream-topk")
+    expect(page.locator("#streams .page")).to_have_text(["first", "second"])
+
+
+def test_what_does_not_exist_is_said_and_no_other_stream_stands_in(page, daemon):
+    send(daemon, "known", ranks=ranks(900, 1000), by={"size": "small"})
+    go(page, "?model=knwon", [])
+    expect(page.locator("#status h1")).to_have_text("There is no stream 'knwon'")
+    expect(page.locator(".tile")).to_have_count(0)
+    assert daemon.json("/api/v1/status?model=knwon")["level"] == "unknown"
+
+    go(page, "?model=known&by=size&stratum=smal&window=7m")
+    expect(page.locator("#notice")).to_contain_text("no window '7m', and no stratum 'size = smal'")
+    expect(page.locator("#notice")).to_contain_text("top-1 of all cases in the last 1h")
+
+
+def test_an_alert_at_top_5_opens_top_5(page, daemon):
+    break_down(daemon, "deep", [1, 9] * 500)
+    go(page, "?model=deep")
+    page.locator("#status .alerts a").first.click()
+    expect(page.locator("#trend-title")).to_contain_text("Top-5")
+    expect(page.locator("#trend .legendtext", has_text="baseline 95.0%")).to_be_visible()
+
+
+def test_during_a_page_the_tiles_show_the_drop_and_it_is_drawn_where_it_began(page, daemon):
+    send(daemon, "acting", **minutes(ranks(45, 50), 600, ending=22))
+    start = time.time() // 60 * 60 - 22 * 60
+    (alert,) = break_down(daemon, "acting")
+    cases = pl.col("n").filter(stream="acting", by="all", k=1).sum()
+    wait_until(lambda: read_history(daemon.data).select(cases).collect().item() == 50_000)
+    go(page, "?model=acting")
+    expect(page.locator(".tile").first).to_contain_text("Top-1 acting, in the last 5m 50.0%")
+    expect(page.locator("#status .alerts")).to_contain_text(f"{alert['n']:,} cases")
+
+    go(page, "?model=acting&window=1d")
+    expect(page.locator(".tile h3").first).to_contain_text("in the last 1d")
+    line = page.evaluate("document.getElementById('trend').data.find(d => d.name == 'measured')")
+    assert len(line["x"]) < 200
+    corners = [
+        (datetime.fromisoformat(f"{x}Z"), y) for x, y in zip(line["x"], line["y"], strict=True)
+    ]
+    fall = max(x for x, y in corners if y == 0.9), min(x for x, y in corners if y < 0.9)
+    assert fall[0] == fall[1]
+    assert abs(fall[0] - datetime.fromtimestamp(start, UTC)).total_seconds() <= 60
+
+
+def test_many_strata_are_searched_sorted_and_paged_by_the_daemon(page, daemon):
+    sites = ["Zebra", "apple", "Zürich", *(f"shop {number}" for number in range(1, 2000))]
+    worst = [9 if site == "shop 1777" else 1 for site in sites]
+    send(daemon, "wide", ranks=worst * 4, by={"site": sites * 4})
+    go(page, "?model=wide")
+    names = page.locator("#strata tbody a")
+    expect(page.locator("#strata")).to_contain_text("2,002 strata, page 1 of 101")
+    expect(names.first).to_have_text("site = shop 1777")
+    page.get_by_role("link", name="Next").click(click_count=3)
+    expect(page.locator("#strata")).to_contain_text("page 4 of 101")
+
+    page.get_by_role("link", name="Stratum").click()
+    expect(names.first).to_have_text("site = apple")
+    assert names.all_inner_texts()[1:12] == [f"site = shop {number}" for number in range(1, 12)]
+    page.get_by_role("link", name="Stratum").click()
+    expect(names.first).to_have_text("site = Zürich")
+
+    page.keyboard.type("/site = shop 1")
+    expect(names.first).to_have_text("site = shop 1")
+    page.get_by_role("searchbox").fill("zurich")
+    expect(names).to_have_text(["site = Zürich"])
+    assert in_address(page)["search"] == "zurich"
+    assert len(daemon.get("/api/v1/view?model=wide")) < 100_000
+
+
+def test_every_page_can_be_reached_worst_first(page, daemon):
+    hits = np.random.default_rng(0).permutation(21) * 2 + 20
+    one = [rank for each in hits for rank in ranks(each, 100)]
+    sites = [f"s{each}" for each in hits for _ in range(100)]
+    alerts = break_down(daemon, "many", one, pages=21, site=sites)
+    go(page, "?model=many")
+    page.get_by_role("link", name=f"All {len(alerts)} alerts").click()
+    listed = page.locator("#alerts .firing a")
+    expect(listed).to_have_count(20)
+    seen = listed.all_inner_texts()
+    page.locator("#alerts").get_by_role("link", name="Next").click()
+    expect(listed).to_have_count(len(alerts) - 20)
+    seen += listed.all_inner_texts()
+    assert [name for name in seen if name != "Overall"] == [f"site = s{n}" for n in sorted(hits)]
+
+
+def test_on_a_phone_a_tap_in_the_banner_shows_the_chart_and_names_stay_text(page, daemon):
+    one = [rank for pair in zip(ranks(100, 500), ranks(450, 500), strict=True) for rank in pair]
+    break_down(daemon, "names", one, size=[MARKUP, LINK] * 500)
+    page.set_viewport_size(PHONE)
+    go(page, "?model=names")
+    expect(page.locator("#trend")).not_to_be_in_viewport()
+    page.locator("#status .alerts a", has_text="onerror").click()
+    expect(page.locator("#trend-title")).to_contain_text(MARKUP)
+    expect(page.locator("#trend")).to_be_in_viewport(ratio=0.99)
+    assert in_address(page)["stratum"] == MARKUP
+    assert page.locator("img, [href='/x']").count() == 0
+    page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_acknowledge_and_resolve_keep_the_baseline(page, daemon):
+    break_down(daemon, "foreign")
+    go(page, "?model=foreign")
+    banner = page.locator("#status")
+    banner.get_by_role("button", name="Acknowledge").click()
+    expect(banner).to_contain_text("acknowledged")
+    assert [alert["acknowledged"] for alert in firing(daemon, "foreign")] == [True]
+    banner.get_by_role("button", name="Resolve").click()
+    expect(banner.locator(".alerts")).to_have_count(0)
+    assert firing(daemon, "foreign") == []
+    expect(page.locator(".tile .baseline").first).to_contain_text("configured baseline, 90.0%")
+
+
+def test_a_mute_shows_until_it_is_ended(page, daemon):
+    send(daemon, "muted", ranks=[1])
+    go(page, "?model=muted")
+    page.get_by_role("button", name="Mute", exact=True).click()
+    page.get_by_label("8h").check()
+    page.keyboard.press("Enter")
+    expect(page.locator("#status .mute")).to_contain_text("Notifications for muted are held back")
+    (mute,) = daemon.json("/api/v1/alerts/mutes")
+    assert (mute["stream"], round(mute["until"] - mute["since"])) == ("muted", 8 * 3600)
+    page.get_by_role("button", name="Unmute").click()
+    expect(page.locator("#status .mute")).to_have_count(0)
+    assert daemon.json("/api/v1/alerts/mutes") == []
+
+
+def test_an_annotation_survives_an_update_as_it_is_typed_and_is_drawn_as_text(page, daemon):
+    send(daemon, "noted", **minutes(ranks(9, 10), 5))
+    go(page, "?model=noted")
+    page.get_by_role("button", name="Annotate").click()
+    page.keyboard.type("v7 / ")
+    with page.expect_response("**/view?*"):
+        update(page)
+    page.keyboard.type(LINK + "\n")
+    expect(page.locator("#trend .annotation-text")).to_have_text(f"v7 / {LINK}")
+    assert page.locator("#trend a").count() == 0
+    assert [note["text"] for note in daemon.json("/api/v1/annotations?stream=noted")] == [
+        f"v7 / {LINK}"
+    ]
+
+
+def test_a_rebaseline_asks_first_and_then_shows_everywhere(page, daemon):
+    send(daemon, "rebased", **minutes(ranks(500, 1000), 20, ending=40))
+    wait_until(lambda: firing(daemon, "rebased"))
+    go(page, "?model=rebased&window=all")
+    button = page.locator("#status").get_by_role("button", name="Re-baseline")
+    button.click()
+    expect(page.get_by_role("dialog")).to_contain_text("Re-baseline all of rebased")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    assert firing(daemon, "rebased")
+
+    button.click()
+    page.get_by_role("button", name="Replace the baseline").click()
+    expect(page.locator("#toast")).to_contain_text("new baseline")
+    send(daemon, "rebased", **minutes(ranks(500, 1000), 38))
+    expect(page.locator(".tile .baseline").first).to_contain_text("learned baseline, 50.0%")
+    expect(page.locator("#trend .legendtext", has_text="baseline 50.0%")).to_be_visible()
+    assert "90.0" not in page.locator("#status, #focus").first.inner_text()
+    assert firing(daemon, "rebased") == []
+
+
+def test_another_sites_page_can_neither_act_nor_frame_the_buttons(browser, daemon):
+    break_down(daemon, "first")
+    body = json.dumps({"stream": "first"})
+
+    class OtherSite(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(f'<iframe src="{daemon.url}"></iframe>'.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), OtherSite) as site, browser.new_page() as other:
+        threading.Thread(target=site.serve_forever, args=[0.05], daemon=True).start()
+        other.goto(f"http://127.0.0.1:{site.server_port}")
+        other.evaluate(
+            """([url, body]) => Promise.allSettled([
+                fetch(url, {method: "POST", mode: "no-cors", body}),
+                fetch(url, {method: "POST", headers: {"Content-Type": "application/json"}, body}),
+            ])""",
+            [f"{daemon.url}/api/v1/alerts/rebaseline", body],
+        )
+        assert other.frames[1].locator("#page").count() == 0
+        site.shutdown()
+    assert firing(daemon, "first")
+
+
+def plain_page(browser, url, **options):
+    """A tab of its own, without the charts."""
+    page = watched_page(browser, **options)
+    page.route("**/plotly.js", lambda route: route.fulfill(content_type="text/javascript"))
+    page.goto(url)
+    return page
+
+
+def test_the_welcome_works_with_keys_and_a_lost_daemon_looks_lost(browser, tmp_path, monkeypatch):
+    keygen(tmp_path / "my keys", client=("web-1",))
+    token = (tmp_path / "my keys/token").read_text().strip()
+    monkeypatch.chdir(tmp_path)
+    pl.DataFrame({"rank": [1, 2, 3]}).write_parquet("predictions.parquet")
+    with Embedded(tmp_path, keys=tmp_path / "my keys") as daemon:
+        page = plain_page(browser, daemon.url, http_credentials={"username": "", "password": token})
+        expect(page.locator("#status h1")).to_have_text("Waiting for the first batch")
+        python, command = page.locator("#welcome pre").all_inner_texts()
+        exec(python, {})
+        app(shlex.split(command)[1:], result_action="return_value")
+        update(page)
+        expect(page.locator(".tile .n").first).to_have_text("5")
+        page.locator("#streams a").evaluate("tab => tab.className = 'fine'")
+    update(page)
+    expect(page.locator("#status h1")).to_contain_text("Disconnected")
+    expect(page).to_have_title("Disconnected · stream-topk")
+    expect(page.locator("#streams a")).to_have_class("unknown")
+    with daemon:
+        update(page)
+        expect(page.locator("#connection")).to_contain_text("Live")
+        expect(page.locator("#status")).not_to_contain_text("Disconnected")
+    page.close()
