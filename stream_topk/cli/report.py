@@ -1,12 +1,18 @@
 """`stream-topk report`."""
 
 import sys
+from difflib import get_close_matches
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from stream_topk.cli.saved_runs import differences
 from stream_topk.errors import InputError
-from stream_topk.monitor.alerts.alert import ALERTS_FILE, FIRING
-from stream_topk.settings.alerts import PAGE
+from stream_topk.printable import inert
 from stream_topk.settings.names import ALL
+
+if TYPE_CHECKING:
+    from stream_topk.metrics.evaluator import Evaluator
+    from stream_topk.views.report.subject import Subject
 
 MARKDOWN, HTML = (".md", ".markdown"), (".html", ".htm")
 
@@ -35,40 +41,77 @@ def report(
     window
         One of the run's windows, such as 1d, instead of all its cases.
     """
-    suffix = out.suffix.lower()
-    if suffix not in MARKDOWN + HTML:
-        raise InputError(f"{out} must end in .html or .md", "--out")
+    _check_out(out)
 
     from stream_topk.atomic import write_bytes
-    from stream_topk.metrics.evaluator import resolve_baseline
     from stream_topk.store import runs
-    from stream_topk.views.report.document import as_html, as_markdown, chapter
+    from stream_topk.views.report.document import as_html, as_markdown
 
     evaluators = runs.load_run(folder)
     if not evaluators:
         raise InputError(f"{folder} holds no cases yet")
-    chapters = []
+    subjects = []
     for name in [_one_of(stream, list(evaluators), "--stream")] if stream else evaluators:
-        evaluator = evaluators[name]
-        _one_of(window, [ALL, *evaluator.settings.windows], "--window")
-        against = resolve_baseline(baseline, name) or runs.saved_baseline(folder, name)
-        history, firing = runs.read_history(folder), _open_pages(folder / ALERTS_FILE, name)
-        chapters.append(chapter(name, evaluator, against, history, window, firing))
-    document = (as_markdown if suffix in MARKDOWN else as_html)(folder.resolve().name, chapters)
+        _one_of(window, [ALL, *evaluators[name].settings.windows], "--window")
+        subjects.append(_subject(folder, name, evaluators[name], window, baseline))
+    if baseline is not None:
+        _check_reference(subjects)
+    for doubt in dict.fromkeys(doubt for subject in subjects for doubt in subject.doubts):
+        print(f"stream-topk: {inert(doubt)}", file=sys.stderr)
+    write = as_markdown if out.suffix.lower() in MARKDOWN else as_html
+    document = write(folder.resolve().name, subjects)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_bytes(document.encode(), out)
     print(f"Wrote {out}", file=sys.stderr)
 
 
-def _open_pages(events: Path, stream: str) -> list[str]:
-    """Their messages, the total's first."""
-    import polars as pl
+def _check_out(out: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file, such as {out / 'report.html'}", "--out")
+    if out.suffix.lower() not in MARKDOWN + HTML:
+        raise InputError(f"{out} must end in .html or .md", "--out")
+    if blocking := next((parent for parent in out.parents if parent.is_file()), None):
+        raise InputError(f"{blocking} is a file, so nothing can be written inside it", "--out")
 
-    if not events.is_file():
-        return []
-    latest = pl.read_parquet(events, glob=False).unique("id", keep="last", maintain_order=True)
-    pages = latest.filter(stream=stream, state=FIRING, severity=PAGE)
-    return pages.sort(pl.col("by") != ALL, maintain_order=True)["message"].to_list()
+
+def _subject(
+    folder: Path, stream: str, evaluator: "Evaluator", window: str, spec: str | None
+) -> "Subject":
+    from stream_topk.metrics.evaluator import Evaluator, resolve_baseline
+    from stream_topk.store import incidents, origins, runs
+    from stream_topk.views.report.subject import Subject
+
+    if spec is None:
+        baseline, origin = runs.saved_baseline(folder, stream), origins.saved_origin(folder, stream)
+    else:
+        baseline, origin = resolve_baseline(spec, stream), origins.origin_of(spec)
+    subject = Subject(stream, evaluator, window, baseline, history=runs.read_history(folder))
+    subject.events = incidents.read_events(folder, stream)
+    subject.annotations = incidents.read_annotations(folder, stream)
+    if isinstance(baseline, Evaluator):
+        subject.doubts = differences(evaluator.settings, baseline.settings)
+        if origin is not None:
+            subject.baseline_name, subject.baseline_saved = origin.name, origin.saved
+    return subject
+
+
+def _check_reference(subjects: list["Subject"]) -> None:
+    """A baseline that gives no drop anywhere is a slip, and its report would look healthy."""
+    from stream_topk.metrics.evaluator import state_of
+
+    wanted = subjects[0].baseline
+    if isinstance(wanted, tuple):
+        names = [name for each in subjects for name in state_of(each.evaluator).strata.names]
+        if wanted not in names:
+            known = [f"{by}={stratum}" for by, stratum in dict.fromkeys(names) if by != ALL]
+            near = ", ".join(get_close_matches("=".join(wanted), known, 5, cutoff=0)) or "none"
+            raise InputError(
+                f"the run has no stratum {'='.join(wanted)}; the nearest: {near}", "--baseline"
+            )
+    elif isinstance(wanted, dict):
+        counted = subjects[0].evaluator.settings.k
+        if not wanted.keys() & counted:
+            raise InputError(f"the run has only k = {', '.join(map(str, counted))}", "--baseline")
 
 
 def _one_of(given: str, known: list[str], flag: str) -> str:

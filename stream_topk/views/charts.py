@@ -4,28 +4,17 @@ Colours are names from the style sheet, which the page resolves for light or dar
 tags in labels and fields in templates, so users' text is escaped and never put in a template.
 """
 
-import html
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import cycle
 from typing import Any
 
 import polars as pl
 
 from stream_topk.views.ranks import UNRANKED
-from stream_topk.views.tables import FAILURE_MODES
-from stream_topk.views.text import count, interval, percent, shortened, stratum_name
+from stream_topk.views.text import count, interval, percent
 
 Figure = dict[str, Any]
 Row = Mapping[str, Any]
 
-LABEL_LENGTH = 26
-_SERIES = [
-    ("--accent", "circle"),
-    ("--far_down", "diamond"),
-    ("--fine-level", "square"),
-    ("--invalid", "triangle-up"),
-    ("--soft", "x"),
-]
 PERCENT = {"tickformat": ".1~%"}
 REFERENCE_LINES = {
     "baseline": {"color": "--ink", "width": 1.2, "dash": "dash"},
@@ -82,49 +71,6 @@ def rank_shares(bands: pl.DataFrame) -> Figure:
     )
 
 
-def by_stratum(snapshot: pl.DataFrame, value: str, low: str, high: str) -> Figure:
-    """One column of a snapshot with error bars: a line for each stratum, a series for each k."""
-    strata = snapshot.unique(["by", "stratum"], keep="first", maintain_order=True).to_dicts()
-    places = {(row["by"], row["stratum"]): place for place, row in enumerate(strata)}
-    series = snapshot.partition_by("k")
-    data = []
-    for index, (frame, (colour, symbol)) in enumerate(zip(series, cycle(_SERIES))):
-        rows = frame.to_dicts()
-        shift = 0.6 * ((index + 0.5) / len(series) - 0.5)
-        symbols = [symbol + "-open" * row["low_sample"] for row in rows]
-        trace = {
-            "name": f"top-{rows[0]['k']}",
-            "x": frame[value].to_list(),
-            "y": [places[row["by"], row["stratum"]] + shift for row in rows],
-            "mode": "markers",
-            "marker": {"color": colour, "symbol": symbols, "size": 7},
-            "error_x": error_bars(rows, value, low, high) | {"color": colour},
-            **hover(f"{label(row)}: {reading(row, value, low, high)}" for row in rows),
-        }
-        data.append(trace)
-    across = PERCENT | {"zeroline": True, "zerolinecolor": "--soft"}
-    return _with_strata(framed(data, x=across), strata, 12 * len(series) + 12)
-
-
-def failure_shares(modes: pl.DataFrame) -> Figure:
-    """Failure modes as one stacked bar for each stratum."""
-    rows = modes.filter(pl.col("n") > 0).to_dicts()
-    data = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "name": title.lower(),
-            "x": [row[mode] / row["n"] for row in rows],
-            "marker": {"color": f"--{mode}", "line": {"color": "--card", "width": 1}},
-            **hover(f"{label(row)}: {title} {percent(row[mode] / row['n'])}%" for row in rows),
-        }
-        for mode, title in FAILURE_MODES.items()
-    ]
-    figure = _with_strata(framed(data, x=PERCENT | {"range": [0, 1]}), rows, 32)
-    figure["layout"]["barmode"] = "stack"
-    return figure
-
-
 def framed(data: list[Any], x: Row | None = None, y: Row | None = None) -> Figure:
     axis = {"gridcolor": "--line", "zeroline": False, "automargin": True, "fixedrange": True}
     layout = {
@@ -148,17 +94,6 @@ def blank(reason: str) -> Figure:
     return figure
 
 
-def _with_strata(figure: Figure, strata: list[dict[str, Any]], line_height: int) -> Figure:
-    figure["layout"]["height"] = 90 + line_height * len(strata)
-    figure["layout"]["yaxis"] |= {
-        "tickvals": list(range(len(strata))),
-        "ticktext": [label(row, LABEL_LENGTH) for row in strata],
-        "range": [len(strata) - 0.5, -0.5],
-        "showgrid": False,
-    }
-    return figure
-
-
 def error_bars(rows: Iterable[Row], value: str, low: str, high: str) -> Figure:
     def reach(end: str) -> list[float]:
         return [0 if None in (row[end], row[value]) else abs(row[end] - row[value]) for row in rows]
@@ -173,8 +108,3 @@ def hover(texts: Iterable[str]) -> Figure:
 
 def reading(row: Row, value: str = "accuracy", low: str = "low", high: str = "high") -> str:
     return f"{percent(row[value])}% {interval(row[low], row[high])}, n = {count(row['n'])}"
-
-
-def label(row: Row, length: int = 3 * LABEL_LENGTH) -> str:
-    name = shortened(stratum_name(row["by"], row["stratum"]), length)
-    return html.escape(name, quote=False) + " *" * bool(row.get("low_sample"))

@@ -17,7 +17,15 @@ def json_rows(frame: pl.DataFrame) -> bytes:
 
 
 def write_csv(frame: pl.DataFrame, path: str | Path) -> None:
-    """Write CSV, with an apostrophe before any text that a spreadsheet would take for a formula."""
+    _for_spreadsheets(frame).write_csv(path, quote_style="non_numeric")
+
+
+def csv_text(frame: pl.DataFrame) -> str:
+    return _for_spreadsheets(frame).write_csv(quote_style="non_numeric")
+
+
+def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
+    """Lists as text, and an apostrophe before any text that would be taken for a formula."""
+    frame = frame.with_columns(cs.list().cast(pl.List(pl.String)).list.join(" | "))
     texts = cs.string(include_categorical=True) | cs.enum()
-    safe = frame.with_columns(texts.cast(pl.String).str.replace(_FORMULA_START, "'${1}"))
-    safe.write_csv(path, quote_style="non_numeric")
+    return frame.with_columns(texts.cast(pl.String).str.replace(_FORMULA_START, "'${1}"))

@@ -1,53 +1,12 @@
-"""HTML from templates that escape every value, and the files that a page needs."""
+"""What the dashboard and the report both load, and the policy that confines them."""
 
 from functools import cache
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from stream_topk.views import text
-from stream_topk.views.status import gist, onset, place, watch_words, window_name
-from stream_topk.views.tables import FAILURE_MODES
-from stream_topk.views.terminal.printing import aligned_lines
-from stream_topk.views.trend import spark_heights
-
-ASSET_TYPES = {
-    "page.css": "text/css",
-    "icon.svg": "image/svg+xml",
-    "charts.js": "text/javascript",
-    "dashboard.js": "text/javascript",
-    "plotly.js": "text/javascript",
-}
-
-templates = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-templates.filters.update(
-    inert=text.inert, number=text.count, percent=text.percent, plural=text.plural, span=text.span
-)
-templates.globals.update(
-    aligned_lines=aligned_lines,
-    interval=text.interval,
-    stratum_name=text.stratum_name,
-    moment=text.moment,
-    gist=gist,
-    onset=onset,
-    place=place,
-    window_name=window_name,
-    watch_words=watch_words,
-    spark_heights=spark_heights,
-    FAILURE_MODES=FAILURE_MODES,
-)
-
 
 @cache
 def asset(name: str) -> str:
-    """One of ASSET_TYPES. Plotly's script comes from its wheel, so pages work offline."""
+    """A file from `static`, or "plotly.js". That comes from its wheel, so pages work offline."""
     if name == "plotly.js":
         from plotly.offline import get_plotlyjs
 

@@ -86,7 +86,9 @@ def miss_table(frame: pl.DataFrame, top: int = 10) -> Table:
         best = shown.select(pl.col("candidates").list.head(_CANDIDATES_SHOWN))
         answers.append(_words(best, "Best candidates", "candidates"))
     strata = [_words(shown, inert(name), name) for name in known if name not in _MISS_COLUMNS]
-    note = f"A sample of the cases whose answer was not first. {NOTHING} marks an unknown rank."
+    note = (
+        f"A sample of recent misses at the smallest k. A rank of {NOTHING} is absent or far down."
+    )
     return Table("Sampled misses", keys, [answers, strata] if strata else [answers], [note], frame)
 
 

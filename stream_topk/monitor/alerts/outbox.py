@@ -13,11 +13,12 @@ One page, from start to end:
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
-from stream_topk.errors import InputError, StoreError
+from stream_topk.errors import InputError
+from stream_topk.monitor.alerts import outbox_format as stored
 from stream_topk.monitor.alerts.alert import FIRING, RESOLVED, WORSENED, Alert, Notification
 from stream_topk.monitor.alerts.annotations import (
     MAX_ANNOTATION_LENGTH,
@@ -26,18 +27,12 @@ from stream_topk.monitor.alerts.annotations import (
 )
 from stream_topk.monitor.alerts.message import worded
 from stream_topk.monitor.alerts.mutes import LONGEST_MUTE_SECONDS, MAX_MUTES, Mute, is_muted
+from stream_topk.monitor.alerts.outbox_format import OutboxState, ReceiverQueue, SetAside
 from stream_topk.settings.alerts import PAGE, Alerting
 
-VERSION = 1
 MAX_RECENT, MAX_OWED, MAX_SET_ASIDE = 1000, 1000, 20
 MAX_LISTED = 20
 """Alerts that one notification lists."""
-
-_STATE, _ANNOTATIONS, _SENT, _QUEUE = (
-    f"notify/{name}" for name in ("state", "annotations", "sent/", "queue/")
-)
-
-Stored = TypeVar("Stored")
 
 
 class Route(NamedTuple):
@@ -48,39 +43,6 @@ class Route(NamedTuple):
 
     def takes(self, severity: str, stream: str) -> bool:
         return severity in self.severities and (not self.streams or stream in self.streams)
-
-
-class SetAside(msgspec.Struct):
-    """A notification that a receiver will never get, and why."""
-
-    id: str
-    reason: str
-    time: float
-
-
-class ReceiverQueue(msgspec.Struct):
-    """The numbers of the notifications that one receiver is owed, and the latest it lost."""
-
-    owed: list[int] = []
-    set_aside: list[SetAside] = []
-
-
-class _State(msgspec.Struct):
-    numbered: int = 0
-    queued: int = 0
-    """Notifications that have joined the queues. The rest wait for the receivers to be enrolled."""
-    open: dict[str, int | None] = {}
-    """The groups that receivers were told of, each with its latest notification."""
-    held: dict[str, Notification] = {}
-    mutes: list[Mute] = []
-    mutes_made: int = 0
-    lost: int = 0
-
-
-class _FirstReleaseDesk(msgspec.Struct):
-    notices: int
-    groups: dict[str, Any]
-    delivered: dict[str, int]
 
 
 def queue_name(url: str, target: int = 0) -> str:
@@ -95,7 +57,7 @@ class Outbox:
         self.dashboard = alerting.dashboard
         """Where links point. The daemon fills in its own address if the settings give none."""
         self.queues: dict[str, ReceiverQueue] = {}
-        self._state = _State()
+        self._state = OutboxState()
         self._annotations: list[Annotation] = []
         self._sent: dict[int, Notification] = {}
         self._routes: Mapping[str, Sequence[Route]] | None = None
@@ -117,7 +79,7 @@ class Outbox:
     def post(self, notification: Notification, now: float) -> None:
         """Send a notification on its way, unless a mute holds it back."""
         state, group = self._state, notification.group
-        self._unsaved[_STATE] = state
+        self._unsaved[stored.STATE] = state
         held = state.held.pop(group, None)
         if notification.state == RESOLVED:
             if held is not None and group not in state.open:
@@ -133,7 +95,7 @@ class Outbox:
         )
         number = notification.number = state.numbered
         state.numbered += 1
-        self._sent[number] = self._unsaved[f"{_SENT}{number}"] = notification
+        self._sent[number] = self._unsaved[f"{stored.SENT}{number}"] = notification
         state.open[group] = number
         if notification.state == RESOLVED:
             del state.open[group]
@@ -144,7 +106,7 @@ class Outbox:
         state = self._state
         if len(running := self.mutes(now)) == len(state.mutes):
             return
-        state.mutes, self._unsaved[_STATE] = running, state
+        state.mutes, self._unsaved[stored.STATE] = running, state
         alerts = firing() if state.held else []
         for group, held in list(state.held.items()):
             places = {alert.id: place for place, alert in enumerate(held.alerts)}
@@ -178,7 +140,7 @@ class Outbox:
             stream=stream,
             stratum=stratum,
         )
-        state.mutes, self._unsaved[_STATE] = [*others, mute], state
+        state.mutes, self._unsaved[stored.STATE] = [*others, mute], state
         return mute
 
     def unmute(self, identifier: str | None, now: float, firing: Callable[[], list[Alert]]) -> None:
@@ -202,7 +164,9 @@ class Outbox:
             raise InputError(f"write from 1 to {MAX_ANNOTATION_LENGTH} characters", "text")
         annotation = Annotation(time=time, text=text, stream=stream)
         kept = [*self._annotations[1 - MAX_ANNOTATIONS :], annotation]
-        self._annotations = self._unsaved[_ANNOTATIONS] = sorted(kept, key=lambda each: each.time)
+        self._annotations = self._unsaved[stored.ANNOTATIONS] = sorted(
+            kept, key=lambda each: each.time
+        )
         return annotation
 
     def annotations(self, stream: str | None = None) -> list[Annotation]:
@@ -219,14 +183,14 @@ class Outbox:
         told = sorted(
             n for n in self._state.open.values() if n is not None and n < self._state.queued
         )
-        self._unsaved |= {f"{_QUEUE}{name}": None for name in before}
+        self._unsaved |= {f"{stored.QUEUE}{name}": None for name in before}
         queues = {}
         for name in routes:
             # The first release kept one queue for all the targets of a URL.
             known = before.get(name) or before.get(name.partition(".")[0]) or ReceiverQueue(told)
             owed = [number for number in known.owed if self._takes(name, number)]
             queue = ReceiverQueue(owed, list(known.set_aside))
-            queues[name] = self._unsaved[f"{_QUEUE}{name}"] = queue
+            queues[name] = self._unsaved[f"{stored.QUEUE}{name}"] = queue
         self.queues = queues
         self._enqueue(now)
 
@@ -238,58 +202,61 @@ class Outbox:
         self, name: str, notification: Notification, now: float, refusal: str | None = None
     ) -> None:
         """Take a notification off a queue: it was delivered, or it is set aside for a reason."""
-        queue = self._unsaved[f"{_QUEUE}{name}"] = self.queues[name]
+        queue = self._unsaved[f"{stored.QUEUE}{name}"] = self.queues[name]
         queue.owed = [number for number in queue.owed if number != notification.number]
         if refusal is not None:
             self._state.lost += 1
-            self._unsaved[_STATE] = self._state
+            self._unsaved[stored.STATE] = self._state
             kept = queue.set_aside[1 - MAX_SET_ASIDE :]
             queue.set_aside = [*kept, SetAside(notification.id, refusal, now)]
 
     def clear_set_aside(self, name: str) -> None:
         """Forget a receiver's refusals, once it is known to work again."""
         if queue := self.queues.get(name):
-            queue.set_aside, self._unsaved[f"{_QUEUE}{name}"] = [], queue
+            queue.set_aside, self._unsaved[f"{stored.QUEUE}{name}"] = [], queue
 
     def changes(self) -> dict[str, bytes | None]:
         """The parts that changed since the last call; None deletes one."""
         unsaved, self._unsaved = self._unsaved, {}
         return {
-            name: None if record is None else msgspec.msgpack.encode((VERSION, record))
+            name: None if record is None else stored.encoded(record)
             for name, record in unsaved.items()
         }
 
     def restore(self, parts: Mapping[str, bytes]) -> None:
         """Take up what `changes` gave, or what the first release left undelivered."""
-        if _STATE in parts:
-            self._state = _read(parts, _STATE, _State)
+        if stored.STATE in parts:
+            self._state = stored.read(parts, stored.STATE, OutboxState)
         elif "desk" in parts:
             self._migrate(parts)
-        if _ANNOTATIONS in parts:
-            self._annotations = _read(parts, _ANNOTATIONS, list[Annotation])
+        self._annotations = stored.annotations_in(parts)
         for name in parts:
-            if name.startswith(_SENT):
-                self._sent[int(name.removeprefix(_SENT))] = _read(parts, name, Notification)
-            elif name.startswith(_QUEUE):
-                self.queues[name.removeprefix(_QUEUE)] = _read(parts, name, ReceiverQueue)
+            if name.startswith(stored.SENT):
+                self._sent[int(name.removeprefix(stored.SENT))] = stored.read(
+                    parts, name, Notification
+                )
+            elif name.startswith(stored.QUEUE):
+                self.queues[name.removeprefix(stored.QUEUE)] = stored.read(
+                    parts, name, ReceiverQueue
+                )
         self._sent = dict(sorted(self._sent.items()))
 
     def _migrate(self, parts: Mapping[str, bytes]) -> None:
-        desk = _read(parts, "desk", _FirstReleaseDesk)
-        state = _State(desk.notices, desk.notices, dict.fromkeys(desk.groups))
-        self._state = self._unsaved[_STATE] = state
+        desk = stored.read(parts, "desk", stored.FirstReleaseDesk)
+        state = OutboxState(desk.notices, desk.notices, dict.fromkeys(desk.groups))
+        self._state = self._unsaved[stored.STATE] = state
         for name in (name for name in parts if name.startswith("outbox/")):
-            old = worded(_read(parts, name, Notification), [], self.dashboard, 0)
-            self._sent[old.number] = self._unsaved[f"{_SENT}{old.number}"] = old
+            old = worded(stored.read(parts, name, Notification), [], self.dashboard, 0)
+            self._sent[old.number] = self._unsaved[f"{stored.SENT}{old.number}"] = old
             self._unsaved[name] = None
             if old.group in state.open:
                 state.open[old.group] = old.number
         for name, delivered in desk.delivered.items():
             queue = ReceiverQueue(sorted(number for number in self._sent if number >= delivered))
-            self.queues[name] = self._unsaved[f"{_QUEUE}{name}"] = queue
+            self.queues[name] = self._unsaved[f"{stored.QUEUE}{name}"] = queue
 
     def _enqueue(self, now: float) -> None:
-        state = self._unsaved[_STATE] = self._state
+        state = self._unsaved[stored.STATE] = self._state
         if self._routes is not None:
             for number in self._sent.keys() & range(state.queued, state.numbered):
                 for name in self._routes:
@@ -301,26 +268,16 @@ class Outbox:
             for number in list(self._sent)[:-MAX_RECENT]:
                 if number not in needed:
                     del self._sent[number]
-                    self._unsaved[f"{_SENT}{number}"] = None
+                    self._unsaved[f"{stored.SENT}{number}"] = None
 
     def _takes(self, name: str, number: int) -> bool:
         sent, routes = self._sent[number], (self._routes or {})[name]
         return any(route.takes(sent.severity, sent.stream) for route in routes)
 
     def _append(self, name: str, number: int, now: float) -> None:
-        queue = self._unsaved[f"{_QUEUE}{name}"] = self.queues[name]
+        queue = self._unsaved[f"{stored.QUEUE}{name}"] = self.queues[name]
         queue.owed = sorted([*queue.owed, number])
         if len(queue.owed) > MAX_OWED:
             # The oldest warning goes first, so that a flood of them cannot push out a page.
             lost = min(self.owed(name), key=lambda each: each.severity == PAGE)
             self.done(name, lost, now, f"over {MAX_OWED:,} were waiting")
-
-
-def _read(parts: Mapping[str, bytes], name: str, kind: type[Stored]) -> Stored:
-    try:
-        version, record = msgspec.msgpack.decode(parts[name], type=tuple[int, msgspec.Raw])
-        if version != VERSION:
-            raise StoreError(f"the notifications have format {version}; upgrade stream_topk")
-        return msgspec.msgpack.decode(record, type=kind)
-    except msgspec.DecodeError as error:
-        raise StoreError(f"the notifications are damaged at {name!r}: {error}") from error

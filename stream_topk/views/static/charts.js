@@ -6,26 +6,29 @@ const charts = (() => {
   const drawn = new Map();
   let latest = {};
 
-  function draw(figures = latest) {
-    latest = figures;
-    if (!window.Plotly) return;
-    const style = getComputedStyle(document.body);
-    const colour = (name) => style.getPropertyValue(name);
+  // A copy of a figure with the colours that a style gives to their names.
+  function painted(figure, style) {
+    const colour = (name) => style.getPropertyValue(name).trim();
     const paint = (key, value) =>
       /color$/.test(key) ? (Array.isArray(value) ? value.map(colour) : colour(value)) : value;
+    const copy = JSON.parse(JSON.stringify(figure, paint));
+    copy.layout.font.family = getComputedStyle(document.body).fontFamily;
+    return copy;
+  }
+
+  function draw(figures = latest, style = getComputedStyle(document.body)) {
+    latest = figures;
+    if (!window.Plotly) return;
     for (const [id, figure] of Object.entries(figures)) {
-      const text = JSON.stringify(figure, paint);
+      const copy = painted(figure, style);
+      const text = JSON.stringify(copy);
       if (drawn.get(id) === text) continue;
       drawn.set(id, text);
-      const { data, layout } = JSON.parse(text);
-      layout.font.family = style.fontFamily;
-      Plotly.react(id, data, layout, config);
+      Plotly.react(id, copy.data, copy.layout, config);
     }
   }
 
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw());
   addEventListener("load", () => draw());
-  const embedded = document.getElementById("embedded-figures");
-  if (embedded) draw(JSON.parse(embedded.textContent));
-  return { draw };
+  return { draw, painted };
 })();

@@ -1,0 +1,45 @@
+// Draws the report's charts for the screen, for paper and for saving.
+"use strict";
+
+(() => {
+  // In CSS pixels: it fits A4 and Letter within any usual margin, and one column of a paper.
+  const PAPER_WIDTH = 640;
+  const PNG_SCALE = 4;
+  const figures = JSON.parse(document.getElementById("embedded-figures").textContent);
+  // The theme's first rule holds the light colours, whichever scheme the screen is in.
+  const light = [...document.getElementById("style").sheet.cssRules][0].style;
+
+  function forPaper(id) {
+    const height = parseInt(document.getElementById(id).style.height);
+    return { ...figures[id], layout: { ...figures[id].layout, width: PAPER_WIDTH, height } };
+  }
+
+  function drawForPaper() {
+    charts.draw(Object.fromEntries(Object.keys(figures).map((id) => [id, forPaper(id)])), light);
+  }
+
+  function drawForScreen() {
+    charts.draw(figures);
+    for (const id of Object.keys(figures)) Plotly.Plots.resize(id);
+  }
+
+  async function saveChart(button) {
+    const chart = button.closest("figure").querySelector(".chart");
+    const figure = charts.painted(forPaper(chart.id), light);
+    const { format } = button.dataset;
+    const { width, height } = figure.layout;
+    const scale = format === "png" ? PNG_SCALE : 1;
+    const image = await fetch(await Plotly.toImage(figure, { format, width, height, scale }));
+    save(chart.getAttribute("aria-label"), format, await image.blob());
+  }
+
+  charts.draw(figures);
+  addEventListener("beforeprint", drawForPaper);
+  addEventListener("afterprint", drawForScreen);
+  matchMedia("print").addEventListener("change", (media) =>
+    media.matches ? drawForPaper() : drawForScreen(),
+  );
+  for (const button of document.querySelectorAll("figcaption button")) {
+    button.addEventListener("click", () => saveChart(button));
+  }
+})();
