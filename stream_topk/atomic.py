@@ -1,8 +1,9 @@
 """Files that appear whole or not at all, and stay through a power cut."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,11 +17,22 @@ def replacing(path: Path, writer: str = "") -> Iterator[BinaryIO]:
         with draft.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def sync_file(descriptor: int) -> None:
+    """Make an open file durable."""
+    if sys.platform == "darwin":  # Its fsync leaves the data in the drive's cache.
+        import fcntl
+
+        with suppress(OSError):  # Some file systems refuse it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def sync_folder(folder: Path) -> None:
@@ -29,7 +41,7 @@ def sync_folder(folder: Path) -> None:
         return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)
 

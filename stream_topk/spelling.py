@@ -25,3 +25,9 @@ def stratum_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return str.__str__(value) if isinstance(value, str) else str(value)
+
+
+def stratum_phrase(by: str, stratum: str) -> str:
+    """A stratum as a reader would say it: "region = eu", "heavy_atoms >19"."""
+    is_range = stratum.startswith(("<=", ">", "(")) and stratum.endswith((*"0123456789", "]"))
+    return f"{by} {stratum}" if is_range else f"{by} = {stratum}"

@@ -16,6 +16,7 @@ from stream_topk.batch.read.containers import is_many
 from stream_topk.batch.read.times import MICROSECONDS, read_time
 from stream_topk.errors import InputError
 from stream_topk.metrics.counts.tally import summarised
+from stream_topk.metrics.diagnosis import reading as diagnosis
 from stream_topk.metrics.figures import frames
 from stream_topk.metrics.figures.frames import Reference
 from stream_topk.metrics.ranking.molecules import check_match
@@ -130,14 +131,32 @@ class Evaluator:
         names, _, windows = self._state.read([window], _moment(now), only)
         return frames.failure_modes(names, windows[window], self.settings.k[-1])
 
-    def explain(self, baseline: "Evaluator") -> pl.DataFrame:
+    def explain(self, baseline: Any) -> pl.DataFrame:
         """Why the total moved: each stratum's part through traffic mix and through its accuracy."""
-        if not isinstance(baseline, Evaluator):
-            raise InputError("give the Evaluator of an earlier run", "baseline")
-        names = list(dict.fromkeys(self._state.strata.names + baseline._state.strata.names))
-        k = tuple(each for each in self.settings.k if each in baseline.settings.k)
-        before, after = baseline._state.tallies_named(names), self._state.tallies_named(names)
+        earlier = _earlier_run(baseline)
+        names = list(dict.fromkeys(self._state.strata.names + earlier.strata.names))
+        k = tuple(each for each in self.settings.k if each in earlier.settings.k)
+        before, after = earlier.tallies_named(names), self._state.tallies_named(names)
         return frames.explanation(frames.name_frame(names if k else names[:1]), before, after, k)
+
+    def culprits(
+        self, baseline: Any, window: str = ALL, now: Any = None, k: int | None = None
+    ) -> pl.DataFrame:
+        """The smallest groups, of up to three strata, that explain the drop from an earlier run.
+
+        The best comes first, and none is named unless it is clear. Both runs need `diagnose=True`.
+        `k` is the smallest by default.
+        """
+        return diagnosis.culprits(self._state, _earlier_run(baseline), window, _moment(now), k)
+
+    def confusions(self, baseline: Any = None, window: str = ALL, now: Any = None) -> pl.DataFrame:
+        """Which answers are mistaken for which: the commonest first, or the most grown."""
+        earlier = None if baseline is None else _earlier_run(baseline)
+        return diagnosis.confusions(self._state, earlier, window, _moment(now))
+
+    def misses(self, window: str = ALL, now: Any = None, only: StratumNames = None) -> pl.DataFrame:
+        """A fair sample of recent misses: about 50 for each stratum, or those in all of `only`."""
+        return diagnosis.misses(self._state, window, _moment(now), only)
 
     def merge(self, *others: "Evaluator") -> Self:
         """Add other evaluators' counts and waiting cases to this one. They are left as they are."""
@@ -210,6 +229,12 @@ def resolve_baseline(spec: Any, stream: str = DEFAULT_STREAM) -> Baseline | None
 def reference_of(evaluator: Evaluator, baseline: Baseline) -> Reference:
     """The baseline's rate and cases for each of the evaluator's stratum rows and k."""
     return reference(evaluator._state, _held(baseline))
+
+
+def _earlier_run(baseline: Any) -> EvaluatorState:
+    if not isinstance(baseline := resolve_baseline(baseline), Evaluator):
+        raise InputError("give the Evaluator of an earlier run", "baseline")
+    return baseline._state
 
 
 def _held(baseline: Baseline | None) -> Any:

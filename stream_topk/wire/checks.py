@@ -105,7 +105,7 @@ def _check_unranked(batch: Batch, ignore_label: int | str | None) -> Batch:
 
 def _check_ranked(batch: Batch, outcomes: Array) -> None:
     _need(batch.scores is None and batch.offsets is None, "outcomes", "come without scores")
-    _need(batch.labels is None or batch.shortlists is not None, "labels", "need shortlists")
+    _need(batch.ids is None or batch.labels is None or batch.shortlists, "ids", "need shortlists")
     fields = np.ascontiguousarray(outcomes.T)
     above, tied, right_tied, size = fields[ABOVE], fields[TIED], fields[RIGHT_TIED], fields[SIZE]
     least = fields.min(axis=1).tolist()

@@ -147,7 +147,7 @@ def test_memory_does_not_follow_cases():
     evaluator.snapshot()
     tracemalloc.start()
     for step in range(2000):
-        evaluator.update(scores, labels, by={"x": labels}, time=step, ids=labels + step)
+        evaluator.update(scores, labels, by={"x": labels}, time=step)
         if step % 1000 == 999:
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()

@@ -102,12 +102,14 @@ class Strata:
         for name in rows.keys() & names:
             codes, first = distinct(np.int64(len(self.names)) * codes + rows[name])
         parts = [
-            [_quoted(self.names[row][1]) for row in rows[name][first].tolist()]
+            [self.names[row][1] for row in rows[name][first].tolist()]
             if name in rows
             else [MISSING] * len(first)
             for name in names
         ]
-        table = self._dimension(",".join(names)).rows(list(map(",".join, zip(*parts, strict=True))))
+        table = self._dimension(",".join(names)).rows(
+            list(map(crossed_name, zip(*parts, strict=True)))
+        )
         return np.asarray(table)[codes]  # type: ignore[no-any-return]
 
 
@@ -215,6 +217,17 @@ def _fitted(name: str) -> str:
     if len(name) <= MAX_NAME_LENGTH:
         return name
     return f"{name[: MAX_NAME_LENGTH - 13]}…{hashlib.blake2b(data, digest_size=6).hexdigest()}"
+
+
+def crossed_name(strata: Iterable[str]) -> str:
+    """The name of the cases that are in all of these strata."""
+    return ",".join(map(_quoted, strata))
+
+
+def split_crossed(name: str) -> list[str]:
+    """The reverse of `crossed_name`."""
+    parts = _PARTS.findall(name)
+    return [part[1:-1].replace('""', '"') if part.startswith('"') else part for part in parts]
 
 
 def _quoted(name: str) -> str:

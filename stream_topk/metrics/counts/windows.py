@@ -71,6 +71,10 @@ class Window:
         first, last = start // self.width, end // self.width
         return [sums for number, sums in sorted(self.buckets.items()) if first <= number <= last]
 
+    def reaches_back_to(self, time: int) -> bool:
+        """Whether no bucket since `time` can have been dropped."""
+        return len(self.buckets) < KEPT_BUCKETS or min(self.buckets) <= time // self.width
+
     def ending_at(self, now: int) -> list[Sums]:
         """The bucket that holds `now` and the 29 before it: no case is older than the window."""
         return self.between(now - (BUCKETS - 1) * self.width, now)

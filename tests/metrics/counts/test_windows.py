@@ -1,4 +1,5 @@
 import time
+import tracemalloc
 
 import numpy as np
 import polars as pl
@@ -7,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_topk import Evaluator
+from stream_topk.batch.read.arguments import read_batch
 from stream_topk.metrics.evaluator import state_of
 from tests.oracle import rows
+from tests.states import restored
 
 START = 1_700_000_000
 
@@ -79,3 +82,44 @@ def test_history_adds_up_to_the_lifetime_by_prediction_time():
     found = sums.agg(pl.sum("n", "hits", "pending")).sort("time").rows()
     assert found == [(0, 1, 1, 0), (60, 1, 0, 0), (120, 0, 0, 1)]
     assert state_of(evaluator).take_history().is_empty()
+
+
+def test_cases_from_the_far_future_do_not_displace_those_of_a_fast_host():
+    evaluator, now = Evaluator(1, windows=["5m"]), 1_790_000_000
+    state = state_of(evaluator)
+    state.count(read_batch(ranks=[1] * 40, time=4.07e9 + 60 * np.arange(40)), now)
+    state.count(read_batch(ranks=[1] * 51), now)
+    state.count(read_batch(ranks=[2] * 49, time=now + 15), now)
+    assert evaluator.snapshot(now=now + 20).filter(window="5m")["accuracy"].item() == 0.51
+
+
+def test_deep_tallies_take_room_by_cases_and_not_by_depth():
+    rng, size = np.random.default_rng(0), 5000
+    evaluator, ranks = Evaluator((1, 1000), windows=["5m", "1h", "1d"]), rng.integers(1, 2000, size)
+    state_of(evaluator).keep_history(60)
+    evaluator.update(ranks=[1], time=0)
+    by, times = {"x": rng.integers(0, 3000, size)}, 1.79e9 - rng.random(size) * 7 * 86400
+    tracemalloc.start()
+    evaluator.update(ranks=ranks, by=by, time=times)
+    state_of(evaluator).changes()
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 1000 * size
+    assert peak < 20e6
+    hits = state_of(evaluator).take_history().filter(by="x", k=1000)["hits"].sum()
+    assert hits == evaluator.snapshot().filter(window="all", by="x", k=1000)["hits"].sum()
+    assert hits == np.count_nonzero(ranks <= 1000)
+
+
+def test_a_commit_writes_what_its_cases_added():
+    evaluator, now = Evaluator(windows=["5m", "1h"], also="ndcg"), 1_790_000_000
+    state = state_of(evaluator)
+    state.count(read_batch(ranks=np.ones(5000), by={"x": np.arange(5000)}), now)
+    stored, written = state.changes(), 0
+    for step in range(100):
+        state.count(read_batch(ranks=[2], by={"x": step}), now + step)
+        changes = state.changes()
+        stored = {name: data for name, data in (stored | changes).items() if data}
+        written += sum(map(len, filter(None, changes.values())))
+    assert written < 100 * 1000
+    assert restored(stored).snapshot(now=now + 100).equals(evaluator.snapshot(now=now + 100))
