@@ -1,6 +1,8 @@
-"""The durable join of late labels against a row-per-case SQLite table, with 10 million waiting.
+"""The join of late labels: its cost in the daemon, and its size with 10 million waiting.
 
-A round labels 10,000 cases drawn at random from those waiting, adds as many, and commits.
+python -m tests.bench.bench_join [SEED] [daemon|large]
+
+All data is simulated. `large` takes several minutes, and runs only when it is named.
 """
 
 import json
@@ -14,11 +16,64 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 
+from stream_topk import Producer
 from tests.bench.resources import apart, megabytes, on_disk
 from tests.bench.timing import duration, row, table, versus
+from tests.daemons import PATIENCE, Daemon, overall
 
 WAITING, BATCH, ROUNDS, CLASSES = 10_000_000, 10_000, 30, 20
+TARGET_SECONDS = 1e-6
+
+
+def traffic(random, first, cases, batch, text, shuffled):
+    """Sends of 100 classes in 20 strata, the sends of their labels, and the hits at 1."""
+    scores = random.standard_normal((max(batch, 5000), 100), np.float32)
+    answers = np.where(random.random(len(scores)) < 0.8, scores.argmax(1), scores.argmin(1))
+    regions = [f"region-{each}" for each in random.integers(0, 20, len(scores))]
+
+    def named(numbers):
+        return [f"request-{n:012x}" for n in numbers.tolist()] if text else numbers
+
+    sends, numbers = [], np.arange(cases)
+    for own in numbers.reshape(-1, batch):
+        rows = slice(own[0] % len(scores), own[0] % len(scores) + batch)
+        sends.append((scores[rows], named(first + own), {"region": regions[rows]}))
+    order = random.permutation(cases) if shuffled else numbers
+    labels = [(named(first + own), answers[own % len(scores)]) for own in order.reshape(-1, batch)]
+    return sends, labels, int((answers == scores.argmax(1))[numbers % len(scores)].sum())
+
+
+def through_the_daemon(seed):
+    title = "A late label through the daemon: processor time per case, prediction and label together"
+    table(title, "ids", "cases a send", "labels come", "daemon", "target", "producer")
+    random = np.random.default_rng(seed)
+    shapes = [(t, b, s) for t in (False, True) for b in (10, 5000) for s in (False, True)]
+    with tempfile.TemporaryDirectory() as folder, Daemon(folder) as daemon:
+        process, sent, hits = psutil.Process(daemon.process.pid), 0, 0
+        with Producer(daemon.address, timeout=PATIENCE) as producer:
+            # The first two rounds load the kernels, and are not shown.
+            for index, (text, batch, shuffled) in enumerate([shapes[1], shapes[-1], *shapes]):
+                cases = 20_000 if index < 2 else 200_000 if batch < 100 else 1_000_000
+                sends, labels, right = traffic(random, sent, cases, batch, text, shuffled)
+                before = sum(process.cpu_times()[:2]), time.process_time()
+                for scores, ids, by in sends:
+                    producer.send(scores, ids=ids, by=by)
+                producer.flush()
+                for ids, answers in labels:
+                    producer.send_labels(ids, answers)
+                producer.flush()
+                theirs = (sum(process.cpu_times()[:2]) - before[0]) / cases
+                ours = (time.process_time() - before[1]) / cases
+                sent, hits = sent + cases, hits + right
+                shape = "text" if text else "integers", f"{batch:,}"
+                verdict = "1 µs" if theirs <= TARGET_SECONDS else "1 µs **missed**"
+                if index >= 2:
+                    order = "shuffled" if shuffled else "in order"
+                    row(*shape, order, duration(theirs), verdict, duration(ours))
+        total = overall(daemon.wait_for_cases(sent)).row(0, named=True)
+        assert (total["hits"], total["pending"]) == (hits, 0)
 
 
 class Cases:
@@ -124,10 +179,11 @@ def row_per_case(folder, seed, waiting):
     return timed(step, cases.rounds(waiting)), hits
 
 
-def main(seed):
+def against_sqlite(seed, sizes):
+    """A round labels 10,000 cases drawn at random from those waiting, adds as many, and commits."""
     columns = ["a round", "SQLite rows", "ratio", "target", "peak memory", "disk", "reopening"]
     table(f"Durable join: {BATCH:,} labels and {BATCH:,} new cases a commit", "waiting", *columns)
-    for waiting in (WAITING // 10, WAITING):
+    for waiting in sizes:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             seconds, hits, peak = apart(ours, folder / "data", seed, waiting)
@@ -138,5 +194,12 @@ def main(seed):
         row(f"{waiting:,}", *versus(seconds, peer, 5), memory, megabytes(disk), duration(reopened))
 
 
+def main(seed=0, *parts):
+    if "large" not in parts:
+        through_the_daemon(int(seed))
+    if "daemon" not in parts:
+        against_sqlite(int(seed), [WAITING] if "large" in parts else [WAITING // 10])
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 0)
+    main(*sys.argv[1:])
