@@ -213,6 +213,9 @@ class FileLog:
             file.write(data.data)
             file.flush()
             os.fsync(file.fileno())
+            # A journal is read only at the start, so its pages are better used for records.
+            if self.copies > 1 and len(data) > _BLOCK_BYTES and hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
         if new or offset == 0:
             for folder in path.parents[:3]:
                 sync_folder(folder)
