@@ -46,7 +46,9 @@ def traffic(random, first, cases, batch, text, shuffled):
 
 
 def through_the_daemon(seed):
-    title = "A late label through the daemon: processor time per case, prediction and label together"
+    title = (
+        "A late label through the daemon: processor time per case, prediction and label together"
+    )
     table(title, "ids", "cases a send", "labels come", "daemon", "target", "producer")
     random = np.random.default_rng(seed)
     shapes = [(t, b, s) for t in (False, True) for b in (10, 5000) for s in (False, True)]

@@ -23,6 +23,7 @@ import numpy as np
 
 from stream_topk.batch.batch import Array
 from stream_topk.metrics.late import entries as loops
+from stream_topk.metrics.late.allowance import REMEMBERED_PROMPT
 from stream_topk.metrics.late.clock import Drift
 from stream_topk.metrics.late.entries import (
     CASE,
@@ -41,7 +42,6 @@ from stream_topk.metrics.late.journal import CHANGE_BYTES, note_changes, replay
 from stream_topk.metrics.late.log import WORD, Log, Records
 
 WAITING_FORMAT = 2
-REMEMBERED_PROMPT = 100_000
 LEAST_REMEMBERED_JOINED = 100_000
 
 _STEP_ENTRIES, _STEP_WORDS = 2**16, 2**21  # handled at once, which bounds temporaries

@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from stream_topk import Evaluator, InputError
+from stream_topk.batch.read.arguments import read_batch
 from stream_topk.metrics.evaluator import state_of
 from stream_topk.metrics.late import index, join
+from stream_topk.metrics.late.allowance import Allowance
 from tests.oracle import rows
 
 SCORES = [[3, 2, 1]]
@@ -155,3 +157,14 @@ def test_only_the_newest_are_remembered_and_the_others_are_reported(monkeypatch,
     evaluator.update_labels(np.r_[:1000, ids], np.ones(2000, int), replace=True)
     assert overall(evaluator, "n", "hits") == (60_000, 59_000)
     assert audited(evaluator, "corrected_labels", "unmatched_corrections") == (1000, 1000)
+
+
+def test_a_flood_of_labelled_cases_is_remembered_at_a_steady_rate(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    now, ids = 0.0, np.arange(1000)
+    scores, allowance = np.zeros((1000, 2)), Allowance()
+    labelled, waiting = read_batch(scores, ids % 2, ids=ids), read_batch(scores, ids=ids)
+    assert sum(allowance.grants(labelled) for _ in range(500)) == 100
+    assert allowance.grants(waiting)
+    now += 2
+    assert sum(allowance.grants(labelled) for _ in range(500)) == 20
