@@ -4,8 +4,9 @@ FROM python:3.11-slim-bookworm AS build
 # Add chem for match = "smiles": --build-arg EXTRAS=notify,chem
 ARG EXTRAS=notify
 COPY . /src
+# Polars' usual build needs AVX2. Both are installed, and start.sh picks one.
 RUN python -m venv /opt/stream-topk \
-    && /opt/stream-topk/bin/pip install --no-cache-dir "/src[${EXTRAS}]"
+    && /opt/stream-topk/bin/pip install --no-cache-dir "/src[${EXTRAS}]" "polars[rtcompat]"
 RUN install -m 755 /src/deploy/docker/start.sh /opt/stream-topk/bin/start \
     && install -D -m 644 /src/deploy/stream-topk.toml /opt/stream-topk/etc/stream-topk.toml \
     && mkdir /opt/stream-topk/kernels \

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 
 from msgspec.structs import replace
 
+from stream_topk.daemon import notify
 from stream_topk.daemon.access import load_keys
 from stream_topk.daemon.engine import Engine
 from stream_topk.errors import InputError, StoreError
@@ -29,6 +30,7 @@ async def reload(engine: Engine, read: Callable[[], Config]) -> bool:
         if old.keys and given.keys:
             taken["keys"] = given.keys
         config = replace(old, **taken)
+        notify.check(config)
         keys = await asyncio.to_thread(load_keys, config.keys) if config.keys else None
         baselines = await asyncio.to_thread(ConfiguredBaselines, config)
         await engine.run(_reconfigure, engine, config, baselines)

@@ -36,6 +36,7 @@ async def serve(
     `clock` stands in for the system's clock, and is doubted in the same way.
     """
     config = config or Config()
+    notify.check(config)
     keys = load_keys(config.keys) if config.keys else None
     guarded = clock if isinstance(clock, Clock) else Clock(clock)
     with (

@@ -79,7 +79,7 @@ class Clock:
 
     def _believes(self, system: float, expected: float, steady: float) -> bool:
         self._leap = system - expected
-        comes_back = self._sure - LEAP_SECONDS <= system < expected
+        comes_back = system < expected and abs(system - self._sure) < expected - self._sure
         if abs(self._leap) > LEAP_SECONDS and not comes_back:
             if self._doubted_at is None:
                 self._doubted_at = steady

@@ -24,7 +24,7 @@ from stream_topk.settings.daemon import Config
 from stream_topk.settings.durations import seconds
 from stream_topk.store import runs
 from stream_topk.store.clock import Clock
-from stream_topk.store.history.edits import FORGET, edit_row, pending_moved
+from stream_topk.store.history.edits import EXPIRE_PENDING, FORGET, edit_row, pending_moved
 from stream_topk.store.history.files import History, outbox_entry, scan_history
 from stream_topk.store.history.rollup import MINUTE, minute_rows
 from stream_topk.store.history.writer import HistoryWriter
@@ -154,6 +154,9 @@ class Store:
         for stream, evaluator in self._evaluators.items():
             state = state_of(evaluator)
             owners[stream_owner(stream)] = state.changes()
+            if state.pending_expired:
+                state.pending_expired = False
+                self._rows.append(edit_row(stream, EXPIRE_PENDING))
             if (taken := state.take_history()).height:
                 self._rows.append(minute_rows(stream, taken))
             if stream not in self._baselines_noted:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from stream_topk import DeliveryError, InputError, Producer
+from stream_topk.client import packing
 from stream_topk.client.packing import shard_of
 from tests.daemon.samples import assert_same, counted, deliver, sends_of_every_form
 from tests.daemons import PATIENCE, Embedded, overall, unused_address, wait_until
@@ -282,3 +283,56 @@ def test_subclasses_of_str_are_their_text(daemon, stream, copies):
     expected = counted(sends, bins=BINS)
     assert expected.filter(stratum="cat", window="all", k=3)["hits"].item() == len(cats)
     assert_same(daemon.wait_for_cases(len(cats), stream=stream), expected, stream)
+
+
+@pytest.mark.parametrize("form", ["ranks", "matrix", "waiting"])
+def test_a_send_of_many_messages_is_all_or_nothing(daemon, stream, monkeypatch, form):
+    monkeypatch.setattr(packing, "PIECE_BYTES", 30_000)
+    monkeypatch.setattr("stream_topk.client.producer.LARGE_BYTES", 30_000)
+    scores, labels = matrix(5000, 100)
+    send = {
+        "ranks": {"ranks": np.arange(5000) % 7 + 1},
+        "matrix": {"scores": scores, "labels": labels},
+        "waiting": {
+            "scores": scores,
+            "labels": [*labels[:4000], *[None] * 1000],
+            "ids": range(5000),
+        },
+    }[form]
+    good = send | {"by": {"atoms": ["7", "25"] * 2500}}
+    before = daemon.counters()["messages"]
+    with producer_to(daemon, stream, reduce=False) as producer:
+        producer.send(**send, by={"atoms": ["7"] * 4321 + ["many"] + ["7"] * 678})
+        with pytest.raises(InputError, match="row 4321: 'many'"):
+            producer.flush()
+        producer.send(**good)
+    assert daemon.counters()["messages"] - before >= 16
+    expected = counted([good], bins=BINS)
+    assert_same(daemon.wait_for_cases(expected["n"][0], stream=stream), expected, stream)
+
+
+@pytest.mark.parametrize("ignored", [255, 3, -1])
+@pytest.mark.parametrize("classes", [5, 200])
+def test_the_daemons_ignored_label_holds_from_the_first_send(tmp_path, ignored, classes):
+    scores, _ = matrix(4, classes)
+    sends = [{"scores": scores, "labels": [0, 1, 2, label]} for label in (ignored, 4, 4, ignored)]
+    with Embedded(tmp_path, ignore_label=ignored) as daemon, producer_to(daemon) as producer:
+        deliver(producer, sends)
+    assert_same(daemon.snapshot(), counted(sends, ignore_label=ignored))
+
+
+def test_small_sends_with_ids_keep_their_order_whatever_their_form(daemon, stream):
+    right, wrong = np.float32([[1, 0]]), np.float32([[0, 1]])
+    sends = []
+    for number in range(30):
+        forms = [
+            lambda scores, ids: {"scores": scores, "ids": ids},
+            lambda scores, ids: {"scores": scores, "ids": ids, "time": 1.7e9},
+            lambda scores, ids: {"scores": scores.astype(float), "ids": ids},
+        ]
+        ids = [f"case {number}"]
+        sends += [forms[number % 3](right, ids), forms[number // 3 % 3](wrong, ids)]
+        sends.append({"ids": ids, "labels": [0]})
+    with producer_to(daemon, stream) as producer:
+        deliver(producer, sends)
+    assert overall(daemon.wait_for_cases(30, stream=stream), stream)["hits"][0] == 30

@@ -94,7 +94,7 @@ def totals(monitor, now):
     states = {
         stream: (
             *state_of(each).tallies(now=now)[0].tolist(),
-            *state_of(each).join.index.counts.tolist(),
+            *state_of(each).join.index.totals.tolist(),
         )
         for stream, each in monitor.evaluators.items()
     }

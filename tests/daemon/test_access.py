@@ -1,4 +1,6 @@
 import base64
+import re
+import shutil
 import socket
 import stat
 
@@ -8,7 +10,7 @@ import zmq
 from stream_topk import Config, DeliveryError, InputError, Producer
 from stream_topk.cli.keygen import keygen
 from stream_topk.client.keys import load_key
-from stream_topk.daemon.access import check_exposure
+from stream_topk.daemon.access import check_exposure, load_keys
 from tests.daemons import PATIENCE, Embedded, fetch, wait_until
 
 
@@ -75,6 +77,9 @@ def test_other_sites_can_neither_read_nor_change_anything(tmp_path):
         assert fetch(url, b"{}", {"Content-Type": "text/plain"})[0] == 415
         assert fetch(url, b"{}", as_json | {"Origin": "http://evil.test"})[0] == 403
         assert fetch(url, b"{}", as_json | {"Origin": daemon.url})[0] == 405
+        proxied = as_json | {"Origin": "https://dashboard.test"}
+        for site, status in {"same-origin": 405, "same-site": 403, "cross-site": 403}.items():
+            assert fetch(url, b"{}", proxied | {"Sec-Fetch-Site": site})[0] == status
 
 
 def test_a_taken_address_is_named_and_left_as_it_is(tmp_path):
@@ -92,3 +97,25 @@ def test_a_taken_address_is_named_and_left_as_it_is(tmp_path):
         for setting, address in {"listen": f"tcp://{place}", "http": place}.items():
             with pytest.raises(OSError, match=f"{place}.*--{setting}"):
                 Embedded(tmp_path, **{setting: address}).start()
+
+
+def test_after_a_new_daemon_key_the_clients_work_or_are_told_not_to(tmp_path, capsys, caplog):
+    keys = tmp_path / "keys"
+    keygen(keys, client=("here", "away"))
+    old_copy = shutil.copy(keys / "here.key_secret", tmp_path)
+    (keys / "away.key_secret").unlink()
+    admitted = load_keys(keys).clients
+    keygen(keys, client=("away",))
+    assert load_keys(keys).clients == admitted
+    (keys / "server.key_secret").unlink()
+    capsys.readouterr()
+    keygen(keys, client=("here",))
+    said = capsys.readouterr().out
+    assert re.search(r"fixed .*here.key_secret.*copy it again", said)
+    assert re.search(r"stale .*away.key.*locked out", said)
+    assert stat.S_IMODE((keys / "here.key_secret").stat().st_mode) == 0o600
+    with Embedded(tmp_path, keys=keys) as daemon:
+        with Producer(daemon.address, key=keys / "here.key_secret", timeout=PATIENCE) as producer:
+            producer.send(ranks=[1])
+        with Producer(daemon.address, key=old_copy):
+            wait_until(lambda: "made for another daemon's key" in caplog.text)

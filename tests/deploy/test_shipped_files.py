@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -98,3 +99,27 @@ def test_the_aggregator_counts_as_its_shards_do_and_lists_each_replica():
     name = STATEFUL_SET["metadata"]["name"] + overlay["nameSuffix"]
     replicas = range(overlay["replicas"][0]["count"])
     assert aggregator.shards == tuple(f"http://{name}-{n}.{name}:8750" for n in replicas)
+
+
+@pytest.mark.parametrize(
+    ("machine", "has_avx2", "chosen"),
+    [
+        ("x86_64", True, "x86-64-v3 32"),
+        ("x86_64", False, "generic compat"),
+        ("arm", False, "generic 32"),
+    ],
+)
+def test_the_image_picks_builds_that_its_processor_can_run(tmp_path, machine, has_avx2, chosen):
+    stand_ins = {
+        "grep": f"exit {int(not has_avx2)}",
+        "uname": f"echo {machine}",
+        "cp": "",
+        "mkdir": "",
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    show = ["/bin/sh", "-c", "echo $NUMBA_CPU_NAME $POLARS_PREFER_PKG"]
+    command = ["/bin/sh", DEPLOY / "docker" / "start.sh", *show]
+    assert subprocess.check_output(command, env={"PATH": tmp_path}, text=True).strip() == chosen
+    assert "polars[rtcompat]" in DOCKERFILE

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from pyarrow import parquet
 
+from stream_topk.atomic import write_bytes
 from stream_topk.store.parquet import thrift
 from stream_topk.store.parquet.rotation import next_version
 from stream_topk.store.parquet.sink import parquet_bytes, write_frame
@@ -93,3 +94,16 @@ def test_a_footer_encodes_back_to_its_bytes():
     content = parquet_bytes(table(300, 0))
     footer = content[footer_start(content) : -8]
     assert thrift.encode(thrift.decode(footer)) == footer
+
+
+def test_polars_still_needs_the_footer_to_be_edited(tmp_path):
+    """Once this fails, Polars reads a replaced file whole: delete rotation.py and thrift.py."""
+    path, earlier, later = tmp_path / "live.parquet", table(900, 1), table(40, 2)
+    write_bytes(parquet_bytes(earlier), path)
+    query = pl.scan_parquet(path)
+    query.collect_schema()
+    write_bytes(parquet_bytes(later), path)
+    rows = None
+    with contextlib.suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        rows = query.collect()
+    assert rows is None or not (rows.equals(earlier) or rows.equals(later))

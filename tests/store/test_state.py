@@ -80,9 +80,6 @@ def test_a_refused_folder_is_left_as_it_was(tmp_path):
     assert contents(tmp_path) == before
     with opened(tmp_path, k=[2], windows=["2h"]) as store:
         assert lifetime(store.evaluator("default"), "hits") == [2]
-    next(tmp_path.glob("waiting/*/records-*")).unlink()
-    with pytest.raises(StoreError, match=r"records-0+\.log is missing"):
-        opened(tmp_path)
 
 
 def test_a_written_run_is_what_a_daemon_writes(tmp_path):

@@ -43,3 +43,11 @@ def pending_moved(rows: pl.LazyFrame, source: int, k: tuple[int, ...]) -> pl.Dat
     given = [waiting.filter(k=source).with_columns(k=pl.lit(one, pl.Int64)) for one in k]
     taken = waiting.with_columns(-pl.col("pending"))
     return summed(pl.concat([taken, *given]).collect()).filter(pl.col("pending") != 0)
+
+
+def without_debts(rows: pl.DataFrame, lost_before: int) -> pl.DataFrame:
+    """Where rows were lost, a late label or a correction takes away what is no longer there."""
+    if not lost_before:
+        return rows
+    lost = pl.col("time").dt.epoch("s") <= lost_before
+    return rows.with_columns(pl.when(lost).then(pl.col(COUNTS).clip(0)).otherwise(pl.col(COUNTS)))

@@ -23,7 +23,7 @@ from stream_topk.database.sqlite import Database
 from stream_topk.errors import StoreError
 from stream_topk.settings.daemon import Config
 from stream_topk.store.history import sealed
-from stream_topk.store.history.edits import Edit
+from stream_topk.store.history.edits import Edit, without_debts
 from stream_topk.store.history.rollup import DAY, SCHEMA, roll_up, summed
 from stream_topk.store.history.sealed import HISTORY_VERSION, DamagedFileError, Stamp
 from stream_topk.store.parquet.sink import parquet_bytes
@@ -49,6 +49,8 @@ class History:
         self._folder = database.folder / HISTORY
         self._paths = [self._folder / f"days-{slot:02}.parquet" for slot in range(RING)]
         self._stamps: dict[int, Stamp] = {}
+        self._lost: set[int] = set()
+        """Slots whose file was damaged or missing, and has not been begun again."""
         self._marks: dict[Path, FileMark] = {}
         """Each file as it was when it was last written or checked."""
         for slot in range(RING):
@@ -59,8 +61,8 @@ class History:
         self._lay_out()
 
     def slots(self) -> list[int]:
-        """Those that have a file. Safe on any thread."""
-        return sorted(self._stamps)
+        """Those that should have a file. Safe on any thread."""
+        return sorted({*self._stamps, *self._lost})
 
     def is_disturbed(self) -> bool:
         """Whether anyone else has changed a file. `publish` sees to it."""
@@ -69,7 +71,7 @@ class History:
     def publish(self, now: float, horizon: float = math.inf) -> None:
         """Bring the files up to the last commit, and roll up one that had aged by `horizon`."""
         self._lay_out()
-        for slot in self.slots():
+        for slot in list(self._stamps):
             if file_mark(self._paths[slot]) != self._marks.get(self._paths[slot]):
                 self._check(slot)
         last, self.rewritten = self._database.commits, 0
@@ -87,25 +89,27 @@ class History:
         edited = [slot for slot in self.slots() if self._owed(slot, edits)]
         # Only then is no file ahead of `commit`, which the new stamp would deny.
         aged = [slot for slot in self.aged() if slot not in fresh and commit == last]
-        stamp = Stamp(HISTORY_VERSION, self._database.identity, commit, self.present)
         outgrown = {}
-        for slot in dict.fromkeys([*fresh, *edited, *aged[:1]]):
+        for slot in dict.fromkeys([*fresh, *edited, *self._lost, *aged[:1]]):
             rows = stored = self._read(slot)
             self.rewritten += len(stored)
             for edit in self._owed(slot, edits):
                 rows = edit.apply(rows)
             arriving = fresh.pop(slot, stored.clear())
             rows = roll_up(rows, arriving, self.present, self._latest, self._config)
-            content = sealed.encode(rows, stamp)
+            stamp = Stamp(HISTORY_VERSION, self._database.identity, commit, self.present)
+            before = self._stamps[slot].lost_before if slot in self._stamps else 0
+            stamp.lost_before = math.ceil(now) if slot in self._lost else before
+            content = sealed.encode(without_debts(rows, stamp.lost_before), stamp)
             if 0 < self._size(slot) < len(content):
                 # Grow with the old rows first: a reader who noted the old size can still read them.
                 self._write(slot, sealed.encode(stored, self._stamps[slot]), len(content))
-                outgrown[slot] = content
+                outgrown[slot] = content, stamp
             else:
                 self._replace(slot, content, stamp)
         if outgrown:
             time.sleep(READER_GRACE_SECONDS)
-        for slot, content in outgrown.items():
+        for slot, (content, stamp) in outgrown.items():
             self._replace(slot, content, stamp)
         self.published = commit
         return commit == last
@@ -168,6 +172,7 @@ class History:
                 self._check(slot)
             raise
         self._stamps[slot] = stamp
+        self._lost.discard(slot)
 
     def _write(self, slot: int, content: bytes, room: int) -> None:
         path = self._paths[slot]
@@ -200,6 +205,7 @@ class History:
         path, problem = self._paths[slot], f"{self._paths[slot]} is missing"
         if isinstance(error, DamagedFileError):
             problem = f"{error} and was moved to {set_aside(self._database.folder, [path])}"
+        self._lost.add(slot)
         self._stamps.pop(slot, None)
         self._marks.pop(path, None)
         self.damage.append(f"{problem}; history goes on without its rows, and the counts are whole")

@@ -42,6 +42,8 @@ class Stamp(msgspec.Struct):
     """Epoch seconds from which ages were measured when it was written."""
     sealed: bool = False
     """The first release wrote no seal."""
+    lost_before: int = 0
+    """Epoch seconds up to which rows are missing, because an earlier file was damaged."""
 
 
 def encode(rows: pl.DataFrame, stamp: Stamp) -> bytes:

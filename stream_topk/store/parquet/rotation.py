@@ -20,7 +20,7 @@ LARGE_BYTES = 1 << 19
 """A larger version costs more to write again, and is replaced less often."""
 
 _MAGIC, _TAG = b"PAR1", b"slot"
-_LANES = 64
+_COLUMN_STRIDE = 64
 _HEAD = struct.Struct("<4s4sQQ40x")
 """Parquet's magic, our tag, and where the newest version starts and ends in the body after it."""
 
@@ -35,7 +35,7 @@ def next_version(frame: pl.DataFrame, previous: bytes) -> bytes:
     """The content of a file that holds `frame`, and is to replace one that holds `previous`."""
     block, footer, offsets = _encoded(frame)
     body, start, end = _body_of(previous)
-    width = max(1 << len(block).bit_length(), _LANES)
+    width = max(1 << len(block).bit_length(), _COLUMN_STRIDE)
     room = width * (LARGE_SLOTS if width > LARGE_BYTES else SLOTS)
     at = end + -end % width
     if at >= room and width <= start:
@@ -50,7 +50,7 @@ def next_version(frame: pl.DataFrame, previous: bytes) -> bytes:
 
 
 def _encoded(frame: pl.DataFrame) -> tuple[bytes, thrift.Fields, list[thrift.Item]]:
-    """The columns in their lanes, the footer, and its offsets, which count from the first lane."""
+    """The columns, each at its own remainder, the footer, and its offsets into those columns."""
     buffer = io.BytesIO()
     # With statistics, an earlier footer could make a filter skip rows that now match.
     frame.write_parquet(buffer, compression_level=1, statistics=False, row_group_size=2**31 - 1)
@@ -59,7 +59,7 @@ def _encoded(frame: pl.DataFrame) -> tuple[bytes, thrift.Fields, list[thrift.Ite
     block, offsets = bytearray(), []
     for group in footer[_ROW_GROUPS].value[1]:
         group.pop(_GROUP_OFFSET, None)
-        for lane, chunk in enumerate(group[_COLUMNS].value[1]):
+        for place, chunk in enumerate(group[_COLUMNS].value[1]):
             # The rest point at page indexes, which are optional and stay behind.
             for number in chunk.keys() - {_CHUNK_OFFSET, _METADATA}:
                 del chunk[number]
@@ -67,7 +67,7 @@ def _encoded(frame: pl.DataFrame) -> tuple[bytes, thrift.Fields, list[thrift.Ite
             column = chunk[_METADATA].value
             pages = [column[key] for key in (_DICTIONARY_OFFSET, _DATA_OFFSET) if key in column]
             first = min(page.value for page in pages)
-            block += bytes((lane - len(block)) % _LANES)
+            block += bytes((place - len(block)) % _COLUMN_STRIDE)
             for page in pages:
                 page.value += len(block) - first
             block += content[first : first + column[_COMPRESSED_SIZE].value]
