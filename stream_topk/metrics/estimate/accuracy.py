@@ -110,5 +110,5 @@ def estimate_accuracy(
 
 
 def _cases_behind(labelled: Array, shares: Array) -> Array:
-    """The reference cases that a bin's rate rests on: its own, or its share of a few if it has none."""
+    """The reference cases that a bin's rate rests on: its own, or else its share of a few."""
     return np.maximum(labelled, 10 * shares) + 1e-9  # type: ignore[no-any-return]

@@ -69,7 +69,7 @@ def shares(counts: Array) -> Array:
 
 def logit(rate: Array) -> Array:
     rate = np.clip(rate, 1e-9, 1 - 1e-9)
-    return np.log(rate) - np.log1p(-rate)  # type: ignore[no-any-return]
+    return np.log(rate) - np.log1p(-rate)
 
 
 def expit(odds: Array) -> Array:

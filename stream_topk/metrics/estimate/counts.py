@@ -14,6 +14,7 @@ import numpy as np
 
 from stream_topk.batch.batch import Array, Signals
 from stream_topk.batch.outcome import ABOVE, EXPIRED, INVALID, UNLABELLED
+from stream_topk.kernels.jit import bare_kernel
 from stream_topk.metrics.counts.counted import Counted
 from stream_topk.metrics.counts.tally import hits_at
 from stream_topk.metrics.estimate.odds import SIGNAL_DEPTHS
@@ -68,6 +69,14 @@ class CaseCells(NamedTuple):
 
 def cell_count(k: tuple[int, ...]) -> int:
     return FIRST_BIN_CELL + len(k) * ODDS_BINS
+
+
+def cells_for(counted: tuple[int, ...], wanted: tuple[int, ...]) -> Array:
+    """The cells that, taken from counts for some k, are the counts for fewer."""
+    starts = [FIRST_BIN_CELL + ODDS_BINS * counted.index(k) for k in wanted]
+    return np.concatenate(
+        [range(FIRST_BIN_CELL), *(start + np.arange(ODDS_BINS) for start in starts)]
+    )
 
 
 def counts_width(k: tuple[int, ...]) -> int:
@@ -128,12 +137,22 @@ def add_signals(
     A target below zero is passed over.
     """
     chosen, cells, sums = cells_of(cases, signals, settings)
-    for rows in targets[:, signals.cases.searchsorted(chosen)]:
-        taken = rows >= 0
-        columns = cells[taken, :, None] * CELL_SUMS + np.arange(CELL_SUMS)
-        np.add.at(table, (rows[taken, None, None], columns), cases.sign * sums[taken])
+    targets = np.ascontiguousarray(targets[:, signals.cases.searchsorted(chosen)], np.int64)
+    add_cells(table, targets, cells, sums * cases.sign)
+
+
+@bare_kernel
+def add_cells(table: Array, targets: Array, cells: Array, sums: Array) -> None:
+    """As `add_signals`, for what `cells_of` gave."""
+    for name in range(len(targets)):
+        for case in range(len(cells)):
+            row = targets[name, case]
+            for place in range(cells.shape[1] if row >= 0 else 0):
+                first = np.uint64(cells[case, place] * CELL_SUMS)
+                for each in range(CELL_SUMS):
+                    table[np.uint64(row), first + np.uint64(each)] += sums[case, place, each]
 
 
 def _within(values: Array, count: int) -> Array:
     """Whole numbers from 0 to below `count`, where NaN is 0."""
-    return np.fmin(np.fmax(values, 0), count - 1).astype(np.int32)  # type: ignore[no-any-return]
+    return np.fmin(np.fmax(values, 0), count - 1).astype(np.int32)

@@ -47,8 +47,10 @@ class ScoreSummary(NamedTuple):
 def summarise(scores: Array, starts: Array, stops: Array) -> ScoreSummary:
     """Scores are flat float32 or float64. Of the two sums, the one that is not read is left out."""
     cases, room = len(starts), room_for(SUMMARY_DEPTH)
-    counts, sums = np.zeros((2, cases), np.int64), np.zeros((2, cases))
-    summary = ScoreSummary(np.empty((cases, SUMMARY_DEPTH)), *counts, np.zeros(cases, bool), *sums)
+    (best, size), sums = np.zeros((2, cases), np.int64), np.zeros((2, cases))
+    summary = ScoreSummary(
+        np.empty((cases, SUMMARY_DEPTH)), best, size, np.zeros(cases, bool), *sums
+    )
     _summarise(
         scores, starts, stops, np.empty(room, scores.dtype), np.empty(room, np.int64), *summary
     )

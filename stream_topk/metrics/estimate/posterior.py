@@ -43,7 +43,7 @@ class Evidence(NamedTuple):
 
 
 class Likelihood(NamedTuple):
-    """What the labels say of the unlabelled cases' accuracy, at rising `accuracy` on the last axis."""
+    """What the labels say of the unlabelled cases' accuracy, at points where that rises."""
 
     accuracy: Array
     """(rows, slopes, points), as is the next."""
@@ -129,11 +129,11 @@ def _best_offset(scaled: Array, cases: Array, hits: Array) -> tuple[Array, Array
 
 def _weighed(values: Array, weights: Array) -> Array:
     """Sum (rows, slopes, points, groups) over groups."""
-    return (values @ weights[:, None, :, None])[..., 0]  # type: ignore[no-any-return]
+    return (values @ weights[:, None, :, None])[..., 0]
 
 
 def _interpolated(at: Array, points: Array, values: Array) -> Array:
     """np.interp along the last axis, for each row. Points lie within 100 of zero."""
     apart = 256.0 * np.arange(points.size // points.shape[-1]).reshape(*points.shape[:-1], 1)
     inside = np.clip(at, points[..., :1], points[..., -1:]) + apart
-    return np.interp(inside, (points + apart).ravel(), values.ravel())
+    return np.asarray(np.interp(inside, (points + apart).ravel(), values.ravel()))

@@ -9,11 +9,19 @@ import random
 import numpy as np
 
 from stream_topk.batch.batch import Array, Batch, Ids, Signals
+from stream_topk.batch.device import DeviceScores
 from stream_topk.batch.read.values import as_floats
-from stream_topk.metrics.estimate.odds import SIGNAL_DEPTHS, ScoreSummary, fill_odds, summarise
+from stream_topk.metrics.estimate.odds import (
+    SIGNAL_DEPTHS,
+    SUMMARY_DEPTH,
+    ScoreSummary,
+    fill_odds,
+    summarise,
+)
 from stream_topk.metrics.estimate.old_signals import SIGNALS as SIGNALS
 from stream_topk.metrics.estimate.old_signals import Sampler as Sampler
 from stream_topk.metrics.estimate.old_signals import signals as signals
+from stream_topk.metrics.ranking.device import device_summary
 from stream_topk.metrics.ranking.keys import stable_keys
 
 # The first signals are the log-odds at each of SIGNAL_DEPTHS; NaN for a NaN or empty case.
@@ -85,6 +93,9 @@ def signals_of(batch: Batch, weight: float = 1.0, cases: Array | None = None) ->
     scores, offsets = batch.scores, batch.offsets
     assert scores is not None
     cases = np.arange(batch.size) if cases is None else cases.astype(np.int64)
+    if isinstance(scores, DeviceScores):
+        summary = ScoreSummary(*device_summary(scores, cases, SUMMARY_DEPTH))
+        return signals_of_summary(summary, batch.candidates, weight)
     values, width = np.empty((len(cases), SIGNAL_COUNT), np.float32), scores.shape[-1]
     in_place = offsets is not None or (scores.dtype in _READABLE and scores.flags.c_contiguous)
     flat = as_floats(scores).reshape(-1) if in_place else None

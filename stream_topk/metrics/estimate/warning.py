@@ -24,7 +24,7 @@ _FEWEST_CASES = 100
 _STANDARD_ERRORS = 4.5
 """Confidence must have fallen by so many, since it is looked at again and again."""
 _LEAST_FALL = 0.2
-"""In log-odds: the fall in confidence that is worth a warning where no label can put a cost on it."""
+"""In log-odds: the fall in confidence worth a warning where no label can put a cost on it."""
 
 
 class ScoreWarning(NamedTuple):
