@@ -26,7 +26,7 @@ from stream_topk.metrics.ranking.keys import stable_keys
 
 # The first signals are the log-odds at each of SIGNAL_DEPTHS; NaN for a NaN or empty case.
 ANSWER = len(SIGNAL_DEPTHS)
-"""The signal that is a hash of the best candidate, below ANSWER_BUCKETS."""
+"""The signal that is a hash of the best candidate, below ANSWER_BUCKETS; NaN if a score is."""
 WEIGHT = ANSWER + 1
 """The signal that is the number of cases which a sampled one stands for; 0 if it is not sampled."""
 SIGNAL_COUNT = WEIGHT + 1
@@ -123,6 +123,7 @@ def signals_of_summary(
     values = np.empty((len(summary.best), SIGNAL_COUNT), np.float32)
     fill_odds(summary, whole, values)
     values[:, ANSWER] = _answer_buckets(candidates, summary.best)
+    values[np.isnan(summary.top[:, 0]) & (summary.size > 0), ANSWER] = np.nan
     values[:, WEIGHT] = weight
     return values
 

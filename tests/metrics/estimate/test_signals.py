@@ -64,7 +64,9 @@ def test_scores_that_lie_close_together_are_spread_out():
 
 def test_odd_cases():
     scores = [[np.nan, 1.0], [], [-np.inf], [np.inf, 0.0], [2.0, 2.0], [0.0, 0.0], [3.5], [0.5]]
-    odds = odds_of(scores, [list(range(len(row))) for row in scores])
+    values = read_signals(batch_of(scores, [list(range(len(row))) for row in scores])).values
+    odds = values[:, :ANSWER]
+    assert np.isnan(values[:, ANSWER]).tolist() == [True] + [False] * 7
     expected = [np.nan, np.nan, np.nan, 40, -40, -40, 3.5, 0]
     np.testing.assert_array_equal(odds, np.transpose([expected] * 4))
 
