@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from numba import types
 
-from stream_topk.atomic import sync_folder
+from stream_topk.atomic import sync_file, sync_folder
 from stream_topk.batch.batch import Array
 from stream_topk.database.folder import waiting_folder
 from stream_topk.kernels.jit import bare_kernel
@@ -212,7 +212,7 @@ class FileLog:
             file.seek(offset)
             file.write(data.data)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
             # A journal is read only at the start, so its pages are better used for records.
             if self.copies > 1 and len(data) > _BLOCK_BYTES and hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)

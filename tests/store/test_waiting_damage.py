@@ -11,7 +11,10 @@ import polars as pl
 import pytest
 
 from stream_topk import Config
+from stream_topk.batch.read.arguments import read_labels
 from stream_topk.metrics.evaluator import state_of
+from stream_topk.metrics.late import index
+from stream_topk.metrics.late.entries import CASE, JOINED
 from stream_topk.store import waiting
 from stream_topk.store.store import Store
 from tests.store.traffic import history_of
@@ -64,7 +67,7 @@ class Folder:
         self.send(range(SIZE - 20, SIZE))
         self.label(range(SIZE))
         snapshot, join = self.evaluator.snapshot(), state_of(self.evaluator).join
-        counted = join.states(np.arange(SIZE)) == 3
+        counted = join.states(np.arange(SIZE)) == JOINED
         self.commit()
         self.store.close()
         total = snapshot.filter(window="all", by="all").row(0, named=True)
@@ -89,7 +92,7 @@ def delete(path, random):
 
 
 def cut(path, random):
-    os.truncate(path, random.integers(path.stat().st_size))
+    os.truncate(path, random.integers(max(1, path.stat().st_size)))
 
 
 def flip(path, random, place=None):
@@ -188,3 +191,44 @@ def test_records_still_in_memory_make_a_deleted_file_whole_again(tmp_path, monke
     folder.store.close()
     folder.open()
     assert folder.finish() == ("", 0)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_counts_follow_a_model_through_compaction_crashes_and_harm(tmp_path, monkeypatch, seed):
+    """The store says which ids a label reached, and the model what they must then add up to."""
+    for name in ("_LEAST_SLACK_BYTES", "_LEAST_SLACK_ENTRIES", "LEAST_REMEMBERED_JOINED"):
+        monkeypatch.setattr(index, name, 50)
+    monkeypatch.setattr(waiting, "RECENT_BYTES", 5000 * (seed % 2))
+    random, config = np.random.default_rng(seed), Config(data=tmp_path, k=1, max_waiting=4000)
+    store, issued, counted = Store(config), 0, {}
+    for _ in range(40):
+        evaluator = store.evaluator("default")
+        before = issued, dict(counted)
+        ids = np.arange(issued, issued := issued + random.integers(1, 200))
+        evaluator.update(np.tile([3.0, 2, 1], (len(ids), 1)), ids=ids, by={"third": ids % 3})
+        ids = random.permutation(issued)[: random.integers(1, 2000)]
+        labels = random.integers(0, 2, len(ids))
+        given = dict(zip(ids.tolist(), labels.tolist(), strict=True))
+        for cases in state_of(evaluator).label(read_labels(ids, labels, replace=True)):
+            counted |= {int(case): given[int(case)] for case in cases.ids}
+        if crashed := random.random() < 0.2:
+            issued, counted = before
+        else:
+            store.stage()
+            store.commit()
+        if (files := sorted(tmp_path.glob("waiting/*/*.log"))) and random.random() < 0.3:
+            random.choice([delete, cut, flip])(random.choice(files), random)
+        if crashed:
+            store.close()
+            store = Store(config)
+    with closing(store):
+        found = store.evaluator("default").snapshot().filter(window="all", by="third")
+        waits = state_of(store.evaluator("default")).join.states(np.arange(issued)) == CASE
+        store.stage()
+        store.commit()
+    history = history_of(tmp_path).filter(by="third").group_by("stratum").agg(pl.sum(*COUNTS))
+    assert found.select("stratum", *COUNTS).rows() == history.sort("stratum").rows()
+    for third, (n, hits, pending, expired) in enumerate(found.select(COUNTS).rows()):
+        own = [label for case, label in counted.items() if case % 3 == third]
+        assert (n, hits, pending) == (len(own), own.count(0), waits[third::3].sum())
+        assert n + pending + expired == len(range(third, issued, 3))

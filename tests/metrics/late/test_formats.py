@@ -13,7 +13,7 @@ from tests.metrics.late.frozen_joins import WORDS
 FROZEN = Path(__file__).parents[2] / "frozen"
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_frozen_cases_and_labels_still_meet(version):
     evaluator = Evaluator.load(FROZEN / f"waiting-{version}.topk")
     evaluator = Evaluator.from_bytes(evaluator.to_bytes())
