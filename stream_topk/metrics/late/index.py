@@ -82,10 +82,6 @@ class IdIndex:
         self._salt = 0
         self._dead_at_last_look = 0
 
-    @property
-    def counts(self) -> Array:
-        return self.totals[:LIVE_WORDS]
-
     def extent(self, drift: Drift) -> Extent:
         spans = [(log.start, log.end) for log in (self.journal, self.records)]
         waiting = int(self.totals[CASE]), int(self.totals[LABEL])
