@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from stream_topk.client.producer import Producer
     from stream_topk.daemon.serve import serve
     from stream_topk.errors import DeliveryError, InputError
+    from stream_topk.files.compare import compare
     from stream_topk.files.evaluate import evaluate
     from stream_topk.metrics.evaluator import Evaluator
     from stream_topk.monitor.monitor import Monitor
@@ -19,6 +20,7 @@ __all__ = [
     "InputError",
     "Monitor",
     "Producer",
+    "compare",
     "evaluate",
     "serve",
 ]
@@ -31,6 +33,7 @@ _HOMES = {
     "InputError": "errors",
     "Monitor": "monitor.monitor",
     "Producer": "client.producer",
+    "compare": "files.compare",
     "evaluate": "files.evaluate",
     "serve": "daemon.serve",
 }

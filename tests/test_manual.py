@@ -68,6 +68,7 @@ def test_public_names():
         "Producer": "address on_full timeout reduce stream",
         "Producer.send": batch,
         "Producer.send_labels": "ids labels",
+        "compare": "a b",
         "evaluate": "files",
         "serve": "config",
     }

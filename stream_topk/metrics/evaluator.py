@@ -19,6 +19,7 @@ from stream_topk.metrics.counts.tally import summarised
 from stream_topk.metrics.diagnosis import reading as diagnosis
 from stream_topk.metrics.figures import frames
 from stream_topk.metrics.figures.frames import Reference
+from stream_topk.metrics.forks import check_polars_can_run
 from stream_topk.metrics.ranking.molecules import check_match
 from stream_topk.metrics.reference import reference
 from stream_topk.metrics.saved import runs
@@ -133,6 +134,7 @@ class Evaluator:
 
     def explain(self, baseline: Any) -> pl.DataFrame:
         """Why the total moved: each stratum's part through traffic mix and through its accuracy."""
+        check_polars_can_run()
         earlier = _earlier_run(baseline)
         names = list(dict.fromkeys(self._state.strata.names + earlier.strata.names))
         k = tuple(each for each in self.settings.k if each in earlier.settings.k)
@@ -242,6 +244,8 @@ def _held(baseline: Baseline | None) -> Any:
 
 
 def _moment(now: Any) -> float:
+    """The time at which a frame is read."""
+    check_polars_can_run()
     if is_many(now):
         raise InputError("give one time", "now")
     return clock.time() if now is None else int(read_time(now, "now")) / MICROSECONDS

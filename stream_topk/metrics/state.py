@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 from msgspec.structs import asdict, replace
 
+from stream_topk.allowance import Allowance
 from stream_topk.batch.answers import right_answers, without_ignored
 from stream_topk.batch.batch import Array, Batch, LateLabels, Signals
 from stream_topk.batch.read.times import MICROSECONDS
 from stream_topk.errors import InputError
-from stream_topk.metrics.accumulators import ACCUMULATORS
+from stream_topk.metrics.accumulators import ACCUMULATORS, DIAGNOSIS
 from stream_topk.metrics.counts.accumulator import Accumulator
 from stream_topk.metrics.counts.buckets import Digest, TallyBuckets
 from stream_topk.metrics.counts.counted import Counted
@@ -24,6 +25,7 @@ from stream_topk.metrics.counts.strata import NO_ROWS, Strata
 from stream_topk.metrics.counts.tally import CASES, N_PENDING
 from stream_topk.metrics.estimate.signals import read_signals
 from stream_topk.metrics.figures import frames
+from stream_topk.metrics.forks import check_polars_can_run
 from stream_topk.metrics.late.join import Join
 from stream_topk.metrics.late.log import Log, MemoryLog
 from stream_topk.metrics.late.merging import merge_joins
@@ -51,6 +53,9 @@ class EvaluatorState:
                 self.accumulators[kind.name] = kind(settings, self.accumulators)
         self.horizon: Callable[[], float] = _no_horizon
         """The time that has surely passed. Nothing expires on a later one."""
+        self.diagnosing: Allowance | None = None
+        """With one, only the batches that it grants are diagnosed."""
+        self._undiagnosed = [a for a in self.accumulators.values() if type(a) not in DIAGNOSIS]
         self._keeps_more = len(self.accumulators) > 1
         self.join = Join(settings, *(logs or (MemoryLog(), MemoryLog())))
         self.pending_expired = False
@@ -74,8 +79,10 @@ class EvaluatorState:
         if settings.ignore_label is not None:
             batch = without_ignored(batch, settings.ignore_label)
         graded = batch.labels is not None and batch.labels.grades is not None
+        diagnose = settings.diagnose and (batch.waits or self._diagnoses(batch.size))
         if self._keeps_more or graded or batch.ids is not None:
-            cases = self._in_full(batch, remember, signals_of)
+            remember = self.join.allowance.grants(batch) if remember else batch.waits
+            cases = self._in_full(batch, remember, diagnose, signals_of)
         else:
             cases = Counted(rank(batch, settings.match, settings.dedupe), NO_ROWS, 0)
         moment = time.time() if now is None else now
@@ -83,10 +90,10 @@ class EvaluatorState:
             if batch.by:
                 cases.rows = self.strata.rows(batch.by, batch.size)
             cases.time = int(moment * MICROSECONDS) if batch.time is None else batch.time
-            if batch.ids is None or cases.shortlists is None:
-                return self._add([cases], moment)
+            if cases.shortlists is None or not remember:
+                return self._add([cases], moment, diagnose)
             self.expire(moment)
-            counted = self._add([cases, *self.join.hold(cases)], moment)
+            counted = self._add([cases, *self.join.hold(cases)], moment, diagnose)
             self._expire(moment)
             return counted
 
@@ -95,7 +102,8 @@ class EvaluatorState:
         now = time.time() if now is None else now
         with self.lock:
             self.expire(now)
-            counted = self._add(self.join.label(labels), now)
+            diagnose = labels.replace or self._diagnoses(len(labels.ids))
+            counted = self._add(self.join.label(labels), now, diagnose)
             self._expire(now)
             return counted
 
@@ -172,6 +180,7 @@ class EvaluatorState:
 
     def names(self) -> pl.DataFrame:
         """The name of each stratum row."""
+        check_polars_can_run()
         with self.lock:
             if added := self.strata.names[len(self._name_frame) :]:
                 frame = frames.name_frame(added)
@@ -282,13 +291,17 @@ class EvaluatorState:
         return buckets
 
     def _in_full(
-        self, batch: Batch, remember: bool, signals_of: Callable[[Batch], Signals | None]
+        self,
+        batch: Batch,
+        remember: bool,
+        diagnose: bool,
+        signals_of: Callable[[Batch], Signals | None],
     ) -> Counted:
         """Ranked cases with all that the join and the accumulators need, but rows and time."""
         settings, judged = self.settings, batch
         if batch.labels is not None and batch.labels.grades is not None:
             judged = replace(batch, labels=right_answers(batch.labels, settings.min_grade))
-        rules = settings.depth, settings.match, settings.dedupe, settings.diagnose
+        rules = settings.depth, settings.match, settings.dedupe, diagnose
         ranked = reduce(judged, *rules, remember)
         assert ranked.outcomes is not None
         return Counted(
@@ -314,10 +327,13 @@ class EvaluatorState:
                 cases.clock, cases.strata = self.buckets.clock, len(self.strata.names)
                 self.buckets.add(cases)
 
-    def _add(self, counted: list[Counted], now: float) -> list[Counted]:
+    def _diagnoses(self, cases: int) -> bool:
+        return self.diagnosing is None or self.diagnosing.grants(cases)
+
+    def _add(self, counted: list[Counted], now: float, diagnose: bool = True) -> list[Counted]:
         for cases in counted:
             cases.clock, cases.strata = int(now * MICROSECONDS), len(self.strata.names)
-            for accumulator in self.accumulators.values():
+            for accumulator in self.accumulators.values() if diagnose else self._undiagnosed:
                 accumulator.add(cases)
         return counted
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import NO_MISTAKE, Array, Batch, Labels
+from stream_topk.batch.batch import NO_MISTAKE, Array, Batch, Labels, for_kernel
 from stream_topk.batch.outcome import ABOVE, INVALID, TIED
 from stream_topk.batch.slicing import pick
+from stream_topk.kernels.jit import bare_kernel
 from stream_topk.metrics.ranking.keys import UNPARSABLE_CANDIDATE, UNPARSABLE_LABEL, keys_of
 from stream_topk.metrics.ranking.outcomes import best_places, rank
 from stream_topk.metrics.ranking.shortlists import shortlist
@@ -42,8 +43,17 @@ def reduce(
 
 def mistaken(outcomes: Array) -> Array:
     """The labelled cases whose answer is not first on its own. They have a row of `mistakes`."""
-    above = outcomes[:, ABOVE]
-    return np.flatnonzero(((above | outcomes[:, TIED]) != 0) & (above >= INVALID))
+    cases = np.empty(len(outcomes), np.int64)
+    return cases[: _find_mistaken(for_kernel(outcomes), cases)]
+
+
+@bare_kernel
+def _find_mistaken(outcomes: Array, cases: Array) -> int:
+    count = 0
+    for case in range(len(outcomes)):
+        above, cases[np.uint64(count)] = outcomes[case, ABOVE], case
+        count += ((above | outcomes[case, TIED]) != 0) & (above >= INVALID)
+    return count
 
 
 def _mistakes(batch: Batch, outcomes: Array, match: Any) -> Array:
@@ -52,7 +62,7 @@ def _mistakes(batch: Batch, outcomes: Array, match: Any) -> Array:
     if not len(cases):
         return mistakes
     match = None if batch.candidates is None else match
-    mistakes[cases, 0] = _first_answers(batch.labels, cases, match)
+    mistakes[:, 0][cases] = _first_answers(batch.labels, cases, match)
     places = best_places(batch, cases)
     if (nothing := places < 0).any():
         mistakes[cases[nothing], 1] = UNPARSABLE_CANDIDATE
@@ -62,7 +72,7 @@ def _mistakes(batch: Batch, outcomes: Array, match: Any) -> Array:
     elif batch.offsets is not None and len(cases):
         firsts = pick(batch.candidates, batch.offsets[cases] + places)
         places = keys_of(firsts, match, UNPARSABLE_CANDIDATE)
-    mistakes[cases, 1] = places
+    mistakes[:, 1][cases] = places
     return mistakes
 
 

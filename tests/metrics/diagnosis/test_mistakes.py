@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from stream_topk import Evaluator, Producer
+from stream_topk.allowance import Allowance
 from stream_topk.batch.read.arguments import read_batch
 from stream_topk.metrics.diagnosis import spellings
 from stream_topk.metrics.diagnosis.confusions import Confusions
@@ -167,3 +168,12 @@ def test_turning_it_off_deletes_ids_and_text():
     assert b"secret" in b"".join(stored.values())
     stored |= state_of(restored(stored, Evaluator().settings)).changes()
     assert b"secret" not in b"".join(filter(None, stored.values()))
+
+
+def test_a_flood_is_counted_whole_and_diagnosed_in_part():
+    evaluator = Evaluator(diagnose=True)
+    state_of(evaluator).diagnosing = Allowance(250, per_second=0)
+    for _ in range(10):
+        evaluator.update(np.tile([0.9, 0.1], (100, 1)), np.arange(100) % 2)
+    assert evaluator.snapshot()["n"][0] == 1000
+    assert evaluator.confusions().rows() == [(1, 0, 150, 0.5)]
