@@ -1,4 +1,4 @@
-# The daemon, Prometheus and Grafana on one machine. docs/deploy.md has the steps.
+# The daemon, Prometheus, Alertmanager and Grafana on one machine. docs/deploy.md has the steps.
 name: stream-topk
 
 x-confined: &confined
@@ -53,6 +53,20 @@ services:
       - ./prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./prometheus/rules.yml:/etc/prometheus/rules.yml:ro
 
+  # It has no login either. It joins the default network to reach its receivers.
+  alertmanager:
+    <<: *confined
+    image: prom/alertmanager:v0.28.1
+    restart: unless-stopped
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --cluster.listen-address=
+    networks: [default, metrics]
+    volumes:
+      - alertmanager:/alertmanager
+      - ./alertmanager/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+
   grafana:
     <<: *confined
     image: grafana/grafana:12.1.1
@@ -88,4 +102,5 @@ volumes:
   keys:
   token:
   prometheus:
+  alertmanager:
   grafana:

@@ -3,17 +3,66 @@
 groups:
   - name: stream-topk-models
     rules:
+      # The second half keeps an incident open while its daemon cannot be scraped, so that a restart
+      # does not pass for a recovery.
       - alert: ModelFailing
-        expr: stream_topk_alerts_firing{severity="page"} > 0
+        expr: >-
+          stream_topk_incident{severity="page"}
+          or max without (alertname, alertstate) (ALERTS{alertname="ModelFailing"})
+          and on (job, instance) up == 0
         annotations:
-          summary: "{{ $labels.stream }}: {{ $value }} {{ $labels.kind }} alerts are firing"
-          description: The dashboard on {{ $labels.instance }} says where and since when.
+          summary: "{{ $labels.title }}"
+          description: "{{ $labels.url }}"
 
       - alert: ModelChanging
-        expr: stream_topk_alerts_firing{severity="warn"} > 0
+        expr: >-
+          stream_topk_incident{severity="warn"}
+          or max without (alertname, alertstate) (ALERTS{alertname="ModelChanging"})
+          and on (job, instance) up == 0
         annotations:
-          summary: "{{ $labels.stream }}: {{ $value }} {{ $labels.kind }} warnings are firing"
-          description: The dashboard on {{ $labels.instance }} says where and since when.
+          summary: "{{ $labels.title }}"
+          description: "{{ $labels.url }}"
+
+  # A few repeats are normal, so these warn from 1% of the labelled cases.
+  - name: stream-topk-labels
+    rules:
+      # Zero where a shard's counts are dropped from the scrape.
+      - record: stream:stream_topk_labelled_cases:increase15m
+        expr: >-
+          sum by (job, instance, stream) (increase(stream_topk_labelled_cases_total{by="all"}[15m]))
+          or sum by (job, instance, stream) (0 * stream_topk_waiting_labels)
+
+      - alert: PredictionsDiscarded
+        expr: >-
+          increase(stream_topk_repeated_predictions_total[15m])
+          + increase(stream_topk_lost_cases_total[15m])
+          > on (job, instance, stream) 0.01 * stream:stream_topk_labelled_cases:increase15m
+        labels:
+          severity: warn
+        annotations:
+          summary: "{{ $labels.stream }}: predictions are discarded; do two models share ids in one stream?"
+
+      - alert: LabelsDiscarded
+        expr: >-
+          increase(stream_topk_expired_labels_total[15m])
+          + increase(stream_topk_conflicting_labels_total[15m])
+          + increase(stream_topk_unmatched_corrections_total[15m])
+          + increase(stream_topk_lost_labels_total[15m])
+          > on (job, instance, stream) 0.01 * stream:stream_topk_labelled_cases:increase15m
+        labels:
+          severity: warn
+        annotations:
+          summary: "{{ $labels.stream }}: labels are discarded, as unmatched or conflicting"
+
+      - alert: LabelsUnmatched
+        expr: >-
+          delta(stream_topk_waiting_labels[15m])
+          > on (job, instance, stream) 10 + 0.01 * stream:stream_topk_labelled_cases:increase15m
+        for: 10m
+        labels:
+          severity: warn
+        annotations:
+          summary: "{{ $labels.stream }}: labels find no prediction; check their ids and stream"
 
   - name: stream-topk-daemons
     rules:
@@ -39,7 +88,7 @@ groups:
         labels:
           severity: page
         annotations:
-          summary: "{{ $labels.shard }} is not current, so the totals are not being judged"
+          summary: "{{ $labels.shard }} is not current, so its cases are missing from the totals"
 
       - alert: StreamTopkDegraded
         expr: stream_topk_daemon_warnings > 0 or stream_topk_daemon_monitor_age_seconds > 60
@@ -50,7 +99,9 @@ groups:
           summary: "{{ $labels.instance }} has a fault or is far behind; see /api/v1/health"
 
       - alert: StreamTopkNotificationsStuck
-        expr: stream_topk_daemon_undelivered_notifications > 0
+        expr: >-
+          stream_topk_daemon_undelivered_notifications > 0
+          or increase(stream_topk_daemon_dropped_notifications_total[1h]) > 0
         for: 15m
         labels:
           severity: warn

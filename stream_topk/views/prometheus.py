@@ -1,6 +1,7 @@
 """The snapshot and the monitor's state in Prometheus's text format.
 
-Polars writes the lines a column at a time, which leaves the interpreter free for counting.
+Polars writes the lines a column at a time. prometheus-client holds the interpreter while it formats
+each sample, which takes eight times as long at 1,000 exported strata and stalls the counting.
 """
 
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,7 @@ MAX_NAMED_ALERTS = 200
 
 _STRATUM = ("stream", "by", "stratum")
 _ALERT = (*_STRATUM, "kind", "severity")
+_INCIDENT = ("stream", "kind", "severity", "incident", "notification", "title", "url")
 _LEVELS = ("waiting_cases", "waiting_labels")
 _STATUSES = ("watching", "learning", "thin")
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n"}
@@ -50,6 +52,11 @@ _PER_WINDOW_AND_K: Families = {
     "accuracy": ("accuracy_ratio", "Top-k accuracy in the window."),
     "low": ("accuracy_low_ratio", "The lower Wilson limit of accuracy."),
     "high": ("accuracy_high_ratio", "The upper Wilson limit of accuracy."),
+    "estimate": ("estimated_accuracy_ratio", "Estimated, not measured: accuracy over all cases."),
+    "estimate_low": ("estimated_accuracy_low_ratio", "The lower limit of that estimate."),
+    "estimate_high": ("estimated_accuracy_high_ratio", "The upper limit of that estimate."),
+    "recall": ("recall_ratio", "The mean share of a case's right answers within the first k."),
+    "ndcg": ("ndcg_ratio", "Normalised discounted cumulative gain, cut off at k."),
     "chance": ("chance_ratio", "Accuracy of the same candidates in random order."),
     "mrr": ("mean_reciprocal_rank", "Mean reciprocal rank, cut off at k."),
     "drop": ("drop_ratio", "The configured baseline minus accuracy."),
@@ -82,7 +89,7 @@ class Readings:
         self.audits = {name: each.audit() for name, each in monitor.evaluators.items()}
         self.last_seen = [(stream, *monitor.last_seen(stream)) for stream in monitor.evaluators]
         self.detectors = monitor.watch_status()
-        self.firing = monitor.firing()
+        self.firing, self.told = monitor.firing(), monitor.outbox.told()
         self.counters = {"dropped_notifications": monitor.outbox.lost}
         self.gauges = {
             "undelivered_notifications": len(
@@ -106,6 +113,7 @@ def stream_metrics(
     every = [
         *_counts(snapshot, exported),
         *_alerts(readings, snapshot["stream"].unique(maintain_order=True).to_frame()),
+        _incidents(readings),
         *_detectors(readings.detectors, exported),
         *_audits(readings, at_start),
     ]
@@ -168,6 +176,22 @@ def _alerts(readings: Readings, streams: pl.DataFrame) -> Iterator[_Series]:
 
     times = {"stream": pl.String, "cases": pl.Float64, "labels": pl.Float64}
     yield _Series(pl.DataFrame(readings.last_seen, times, orient="row"), ("stream",), _LAST_SEEN)
+
+
+def _incidents(readings: Readings) -> _Series:
+    """A series for the latest notification of each open group, which Alertmanager passes on."""
+    rows = {}
+    for alert in readings.firing:
+        if alert.group not in readings.told or alert.group in rows:
+            continue
+        # The first release kept no notification once it was delivered.
+        latest = readings.told[alert.group]
+        lead = latest.alerts[0] if latest else alert
+        words = (latest.id, latest.title, latest.url or "") if latest else ("", alert.message, "")
+        rows[alert.group] = lead.stream, lead.kind, lead.severity, alert.group, *words
+    frame = pl.DataFrame(list(rows.values()), dict.fromkeys(_INCIDENT, pl.String), orient="row")
+    text = "1 for each open incident that is not muted. A worsening changes its notification."
+    return _Series(frame.with_columns(one=1), _INCIDENT, {"one": ("incident", text)})
 
 
 def _detectors(detectors: pl.DataFrame, exported: pl.DataFrame) -> Iterator[_Series]:

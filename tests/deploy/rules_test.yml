@@ -4,31 +4,66 @@ rule_files: [../../deploy/prometheus/rules.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: the daemon's alerts pass through at once, and end when they do
+  - name: the daemon's incidents pass through at once, outlast its restart, and end when they do
     interval: 1m
     input_series:
-      - series: stream_topk_alerts_firing{instance="d", stream="s", kind="accuracy", severity="page"}
-        values: 0 0 3 3 0
-      - series: stream_topk_alerts_firing{instance="d", stream="s", kind="mix", severity="warn"}
-        values: 0 1 1 0 0
+      - {series: 'up{job="j", instance="d"}', values: 1 1 1 0 0 1 1 0}
+      - series: stream_topk_incident{job="j", instance="d", severity="page", title="It fell", url="u"}
+        values: _ _ 1 stale _ 1 stale
+      - series: stream_topk_incident{job="j", instance="d", severity="warn", title="Mix", url="u"}
+        values: _ 1 stale
     alert_rule_test:
       - {alertname: ModelFailing, eval_time: 1m}
       - alertname: ModelFailing
         eval_time: 2m
-        exp_alerts:
-          - exp_labels: {instance: d, stream: s, kind: accuracy, severity: page}
-            exp_annotations:
-              summary: "s: 3 accuracy alerts are firing"
-              description: The dashboard on d says where and since when.
-      - {alertname: ModelFailing, eval_time: 4m}
+        exp_alerts: &failing
+          - exp_labels: {job: j, instance: d, severity: page, title: It fell, url: u}
+            exp_annotations: {summary: It fell, description: u}
+      - {alertname: ModelFailing, eval_time: 4m, exp_alerts: *failing}
+      - {alertname: ModelFailing, eval_time: 6m}
+      - {alertname: ModelFailing, eval_time: 7m}
       - alertname: ModelChanging
-        eval_time: 2m
+        eval_time: 1m
         exp_alerts:
-          - exp_labels: {instance: d, stream: s, kind: mix, severity: warn}
-            exp_annotations:
-              summary: "s: 1 mix warnings are firing"
-              description: The dashboard on d says where and since when.
+          - exp_labels: {job: j, instance: d, severity: warn, title: Mix, url: u}
+            exp_annotations: {summary: Mix, description: u}
       - {alertname: ModelChanging, eval_time: 3m}
+
+  - name: discarded and unmatched halves warn, also with no labelled case, and a few repeats do not
+    interval: 1m
+    input_series:
+      - {series: 'stream_topk_labelled_cases_total{stream="busy", by="all"}', values: 0+1000x30}
+      - {series: 'stream_topk_waiting_labels{stream="busy"}', values: 50+1x30}
+      - {series: 'stream_topk_repeated_predictions_total{stream="busy"}', values: 0+5x30}
+      - {series: 'stream_topk_lost_cases_total{stream="busy"}', values: 0x30}
+      - {series: 'stream_topk_waiting_labels{stream="s"}', values: 0 0 0+20x28}
+      - {series: 'stream_topk_repeated_predictions_total{stream="s"}', values: 0 0 3000x28}
+      - {series: 'stream_topk_lost_cases_total{stream="s"}', values: 0x30}
+      - {series: 'stream_topk_expired_labels_total{stream="s"}', values: 0 0 0+9x28}
+      - {series: 'stream_topk_conflicting_labels_total{stream="s"}', values: 0x30}
+      - {series: 'stream_topk_unmatched_corrections_total{stream="s"}', values: 0x30}
+      - {series: 'stream_topk_lost_labels_total{stream="s"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: PredictionsDiscarded, eval_time: 1m}
+      - alertname: PredictionsDiscarded
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {stream: s, severity: warn}
+            exp_annotations:
+              summary: "s: predictions are discarded; do two models share ids in one stream?"
+      - {alertname: PredictionsDiscarded, eval_time: 20m}
+      - {alertname: LabelsDiscarded, eval_time: 1m}
+      - alertname: LabelsDiscarded
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {stream: s, severity: warn}
+            exp_annotations: {summary: "s: labels are discarded, as unmatched or conflicting"}
+      - {alertname: LabelsUnmatched, eval_time: 9m}
+      - alertname: LabelsUnmatched
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {stream: s, severity: warn}
+            exp_annotations: {summary: "s: labels find no prediction; check their ids and stream"}
 
   - name: a restart does not page, and an outage does
     interval: 1m
@@ -57,7 +92,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: d, shard: one, severity: page}
             exp_annotations:
-              summary: one is not current, so the totals are not being judged
+              summary: one is not current, so its cases are missing from the totals
 
   - name: a daemon that discovery has lost is down too
     interval: 1m

@@ -4,8 +4,8 @@ import pytest
 
 from stream_topk import Config, Evaluator, Monitor
 from stream_topk.metrics.evaluator import state_of
-from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.views.prometheus import MAX_NAMED_ALERTS, Readings, stream_metrics
+from tests.notifications import alert, notification
 from tests.views.exposition import AWKWARD_NAMES, Scrape
 
 NOW = 4_000_000_000
@@ -125,16 +125,34 @@ def test_every_audit_figure_is_shown_and_its_counters_start_at_zero():
         assert got.series(name) or got.series(f"{name}_total"), name
 
 
-def test_all_alerts_are_counted_and_pages_are_named_first():
+def test_all_alerts_are_counted_and_pages_are_named_first(monkeypatch):
     monitor = Monitor()
     send(monitor, lab=["x"])
-    for row, (kind, severity) in enumerate([("mix", "warn")] * 300 + [("accuracy", "page")]):
-        place = {"stream": "default", "by": "lab", "stratum": str(row), "time": None, "case": 0}
-        alert = Alert(id="", state="firing", kind=kind, severity=severity, message="", **place)
-        monitor.journal.fire(("default", kind, row), alert, None)
+    firing = [alert("lab", str(row), "w", kind="mix", severity="warn") for row in range(300)]
+    monkeypatch.setattr(monitor, "firing", lambda: [*firing, alert("lab", "300")])
     got = scrape(monitor)
     assert got.value("alerts_firing", kind="mix", severity="warn") == 300
     assert got.value("alerts_firing", kind="accuracy", severity="page") == 1
     assert got.value("alerts_firing", kind="invalid") == 0
     assert len(got.series("stratum_alerts_firing")) == MAX_NAMED_ALERTS
     assert got.value("stratum_alerts_firing", stratum="300") == 1
+
+
+def test_an_incident_has_a_series_unless_it_is_muted(monkeypatch):
+    monitor = Monitor()
+    monkeypatch.setattr(monitor, "firing", lambda: [alert(), alert(group="g2")])
+    monitor.outbox.post(notification(), NOW)
+    monitor.outbox.mute(60, NOW)
+    monitor.outbox.post(notification(group="g2"), NOW)
+    [(labels, _)] = scrape(monitor).series("incident")
+    assert (labels["incident"], labels["notification"]) == ("g1", "g1-firing")
+    assert labels["title"] == "Top-1 accuracy fell to 48.0%, from 83.0%, in region = eu"
+
+
+def test_no_id_or_candidate_is_exported():
+    monitor, ids = Monitor(), [f"secret-{n}" for n in range(2000)]
+    ranked = [["secret-a", "secret-b"]] * 2000
+    monitor.update(candidates=ranked, labels=["secret-b"] * 2000, ids=ids, now=NOW)
+    got = scrape(monitor)
+    assert got.value("labelled_cases_total") == 2000
+    assert "secret" not in str(got.values)

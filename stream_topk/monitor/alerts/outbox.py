@@ -76,6 +76,10 @@ class Outbox:
         """The latest notifications, oldest first, whether or not there is a receiver."""
         return list(self._sent.values())[-MAX_RECENT:]
 
+    def told(self) -> dict[str, Notification | None]:
+        """The open groups that no mute holds back, each with its latest notification, if kept."""
+        return {g: None if n is None else self._sent[n] for g, n in self._state.open.items()}
+
     def post(self, notification: Notification, now: float) -> None:
         """Send a notification on its way, unless a mute holds it back."""
         state, group = self._state, notification.group
