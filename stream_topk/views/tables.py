@@ -7,7 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from stream_topk.metrics.evaluator import Evaluator
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.names import ALL, DEFAULT_STREAM
 from stream_topk.views.text import (
@@ -261,4 +260,5 @@ def baseline_name(baseline: object) -> str:
         return "the published figure"
     if isinstance(baseline, Path | str):
         return f"the earlier run {inert(baseline)}"
-    return "the earlier run" if isinstance(baseline, Evaluator) else "the baseline"
+    # Importing Evaluator would load the compiler into every command that prints a table.
+    return "the earlier run" if hasattr(baseline, "snapshot") else "the baseline"

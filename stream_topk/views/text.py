@@ -5,15 +5,17 @@ import re
 import unicodedata
 from datetime import UTC, datetime
 
-from stream_topk.monitor.alerts.alert import stratum_phrase
 from stream_topk.printable import inert as inert
 from stream_topk.printable import shortened as shortened
 from stream_topk.settings.names import ALL
+from stream_topk.spelling import stratum_phrase
 
 NOTHING = "-"
 LEFT_TO_RIGHT = "\u200e"
 """An invisible mark that ends the reach of right-to-left text."""
 
+_BETWEEN_PARTS = re.compile(r",(?! [-+.e\d]+\])")
+"""Any comma but that within a bin, such as (19, 25]."""
 _UNSEEN = re.compile("[\xa0\xad\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 # Persian, Indian scripts and emoji need these joiners between their letters.
 _SPELT_JOINER = re.compile(r"(?<=[^\0-\x7f])\\u(200[cd])(?=[^\0-\x7f])")
@@ -21,7 +23,13 @@ _SPELT_JOINER = re.compile(r"(?<=[^\0-\x7f])\\u(200[cd])(?=[^\0-\x7f])")
 
 def stratum_name(by: str, stratum: str) -> str:
     """A stratum as a reader would say it: "all", "region = eu", "heavy_atoms >19"."""
-    return ALL if by == stratum == ALL else stratum_phrase(distinct(by), distinct(stratum))
+    if by == stratum == ALL:
+        return ALL
+    if "," not in by:
+        return stratum_phrase(distinct(by), distinct(stratum))
+    if '"' in stratum:  # A cross has quoted its own parts, since one holds a comma.
+        return stratum_phrase(distinct(by), inert(stratum))
+    return stratum_phrase(distinct(by), ",".join(map(distinct, _BETWEEN_PARTS.split(stratum))))
 
 
 def distinct(name: str) -> str:

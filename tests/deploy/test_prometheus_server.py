@@ -147,7 +147,9 @@ def test_the_board_has_data_and_a_page_fires_worsens_and_resolves(tmp_path, monk
         stack.callback(server.process.wait)
         stack.callback(server.process.kill)
         producer = stack.enter_context(
-            Producer(daemon.address, key=keys / "producer.key_secret", timeout=PATIENCE, stream=STREAM)
+            Producer(
+                daemon.address, key=keys / "producer.key_secret", timeout=PATIENCE, stream=STREAM
+            )
         )
 
         start = time.time() - 3000
@@ -186,7 +188,9 @@ def test_the_board_has_data_and_a_page_fires_worsens_and_resolves(tmp_path, monk
             producer.send(**traffic(random, start + 60 * minute, 9))
         producer.flush()
         wait_until(lambda: "Worse" in str(latest()), describe=lambda: str(pages))
-        incident = next(p for p in pages if p["groupLabels"]["instance"] == targets[0])["groupLabels"]
+        incident = next(p for p in pages if p["groupLabels"]["instance"] == targets[0])[
+            "groupLabels"
+        ]
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         body = json.dumps({"id": incident["incident"]}).encode()
         assert fetch(f"{daemon.url}/api/v1/alerts/resolve", body, headers)[0] == 200

@@ -9,7 +9,7 @@ from stream_topk import Evaluator
 from stream_topk.views import latex, tables, why_tables
 from stream_topk.views.molecules import molecule_picture
 from stream_topk.views.terminal.printing import aligned_lines, print_tables
-from stream_topk.views.text import distinct
+from stream_topk.views.text import distinct, stratum_name
 from tests.views.samples import newcombe_example, only_ios_broke
 
 
@@ -61,6 +61,7 @@ def test_names_that_look_alike_are_told_apart_and_stay_readable():
         *("the", '" the"', '"the "', '"" the""', '""', '"a  b"'),
         *("a[no-break space]b", r"a\u200cb", "می\u200cرود"),
     ]
+    assert stratum_name("size,token", "(1, 5], the") == 'size,token = (1, 5]," the"'
 
 
 @settings(derandomize=True)

@@ -22,11 +22,11 @@ from stream_topk.monitor.alerts.alert import (
     WORSENED,
     Alert,
     Notification,
-    stratum_phrase,
 )
 from stream_topk.monitor.alerts.annotations import Annotation, nearest
 from stream_topk.printable import inert, shortened
 from stream_topk.settings.names import ALL, DEFAULT_STREAM
+from stream_topk.spelling import stratum_phrase
 
 MAX_TEXT = 1000
 MAX_TITLE = 130

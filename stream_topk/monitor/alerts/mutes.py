@@ -2,6 +2,7 @@
 
 import msgspec
 
+from stream_topk.metrics.counts.strata import split_crossed
 from stream_topk.monitor.alerts.alert import Alert, Notification
 
 MAX_MUTES = 100
@@ -23,8 +24,8 @@ class Mute(msgspec.Struct, kw_only=True, frozen=True):
             return False
         if self.stratum in (None, (alert.by, alert.stratum)):
             return True
-        names, values = alert.by.split(","), alert.stratum.split(",")
-        return len(names) == len(values) and self.stratum in zip(names, values, strict=True)
+        names, values = alert.by.split(","), split_crossed(alert.stratum)
+        return 1 < len(names) == len(values) and self.stratum in zip(names, values, strict=True)
 
 
 def is_muted(notification: Notification, mutes: list[Mute]) -> bool:

@@ -11,14 +11,14 @@ from stream_topk.settings.names import ALL, DEFAULT_STREAM
 from stream_topk.views import charts, tables
 from stream_topk.views.charts import Figure, Row
 from stream_topk.views.ranks import rank_bands, rank_table
-from stream_topk.views.report import figures
+from stream_topk.views.report import diagnosis, figures
 from stream_topk.views.report.findings import alarms, comparison, counting_rules, findings
 from stream_topk.views.report.subject import Subject
 from stream_topk.views.selection import natural_order, worst_first
 from stream_topk.views.text import count, distinct, percent
 from stream_topk.views.time_chart import over_time
 from stream_topk.views.trend import labelled_buckets, trend
-from stream_topk.views.why_tables import explain_table
+from stream_topk.views.why_tables import confusion_table, culprit_table, explain_table, miss_table
 
 
 class Tile(NamedTuple):
@@ -36,6 +36,7 @@ class Section:
     table: tables.Table
     figures: dict[str, Figure] = field(default_factory=dict)
     """By caption."""
+    drawings: list[list[diagnosis.Drawing]] = field(default_factory=list)
 
 
 @dataclass
@@ -58,13 +59,14 @@ def chapter(subject: Subject, alone: bool = True) -> Chapter:
     moved = None
     if isinstance(baseline, Evaluator) and window == ALL and tables.has_baseline(snapshot):
         moved = evaluator.explain(baseline)
+    culprits = diagnosis.culprits_of(subject)
     return Chapter(
         title="" if alone and subject.stream == DEFAULT_STREAM else distinct(subject.stream),
         is_paging=bool(subject.pages),
         alarms=list(alarms(subject)),
-        findings=list(findings(subject, snapshot.filter(k=settings.k[0]), moved)),
+        findings=list(findings(subject, snapshot.filter(k=settings.k[0]), moved, culprits)),
         tiles=[_tile(subject, row) for row in tables.overall(snapshot).to_dicts()],
-        sections=list(_sections(subject, snapshot, moved)),
+        sections=list(_sections(subject, snapshot, moved, culprits)),
         rules=counting_rules(settings),
     )
 
@@ -79,7 +81,10 @@ def _tile(subject: Subject, row: Row) -> Tile:
 
 
 def _sections(
-    subject: Subject, snapshot: pl.DataFrame, moved: pl.DataFrame | None
+    subject: Subject,
+    snapshot: pl.DataFrame,
+    moved: pl.DataFrame | None,
+    culprits: pl.DataFrame | None,
 ) -> Iterator[Section]:
     evaluator, window, settings = subject.evaluator, subject.window, subject.evaluator.settings
     accuracy = tables.snapshot_table(snapshot, settings, subject.compared_with, evaluator.audit())
@@ -88,6 +93,8 @@ def _sections(
         return
     if moved is not None and moved.height:
         yield Section(explain_table(moved))
+    if culprits is not None and culprits.height:
+        yield Section(culprit_table(culprits))
 
     numeric = figures.numeric_names(snapshot)
     chosen, which = _charted(snapshot.filter(~pl.col("by").is_in(numeric), k=settings.k[0]))
@@ -115,6 +122,13 @@ def _sections(
     ranks = charts.rank_shares(tables.overall(bands))
     ranks = figures.titled(ranks, "Rank of the answer", "Share of labelled cases")
     yield Section(rank_table(_marked(bands, snapshot)), {"Rank of the answer, all cases": ranks})
+
+    if settings.diagnose:
+        if (confusions := diagnosis.confusions_of(subject)).height:
+            yield Section(confusion_table(confusions))
+        misses = diagnosis.misses_of(subject, culprits)
+        if misses.select("id", "label").count().sum_horizontal().item():
+            yield Section(miss_table(misses), drawings=diagnosis.drawings_of(subject, misses))
 
 
 def _charted(rows: pl.DataFrame) -> tuple[pl.DataFrame, str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stream_topk.views import markdown, molecules, text
+from stream_topk.views import markdown, text
 from stream_topk.views.export import csv_text
 from stream_topk.views.markup import asset, content_policy
 from stream_topk.views.report.chapter import Chapter, chapter
@@ -26,7 +26,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(number=text.count, percent=text.percent)
-_templates.globals.update(interval=text.interval, molecules=molecules)
+_templates.globals.update(interval=text.interval)
 
 
 def as_html(source: str, subjects: list[Subject]) -> str:

@@ -12,6 +12,7 @@ from stream_topk.settings.names import ALL
 from stream_topk.views import tables
 from stream_topk.views.charts import Row
 from stream_topk.views.phrases import window_name
+from stream_topk.views.report.diagnosis import parts_of
 from stream_topk.views.report.subject import Subject
 from stream_topk.views.text import (
     LEFT_TO_RIGHT,
@@ -52,7 +53,9 @@ def alarms(subject: Subject) -> Iterator[str]:
         yield f"Do not trust the drops: {inert(doubt)}."
 
 
-def findings(subject: Subject, rows: pl.DataFrame, moved: pl.DataFrame | None) -> Iterator[str]:
+def findings(
+    subject: Subject, rows: pl.DataFrame, moved: pl.DataFrame | None, culprits: pl.DataFrame | None
+) -> Iterator[str]:
     """`rows` is the snapshot at its smallest k, and `moved` the explanation of the total."""
     total = tables.overall(rows).row(0, named=True)
     yield from _total(subject, total)
@@ -60,6 +63,13 @@ def findings(subject: Subject, rows: pl.DataFrame, moved: pl.DataFrame | None) -
         return
     if moved is not None:
         yield from _why(moved.filter(k=total["k"]), total)
+    for row in [] if culprits is None else culprits.head(1).to_dicts():
+        group = " and ".join(_name(*part) for part in parts_of(row))
+        yield (
+            f"The culprit, the smallest group that explains most, is {group}: from "
+            f"{percent(row['baseline'])}% to {percent(row['accuracy'])}% "
+            f"on {plural(row['n'], 'case')}."
+        )
     if total["invalid"]:
         share = percent(total["invalid"] / total["n"])
         yield f"Scores hold NaN in {plural(total['invalid'], 'case')} ({share}%), all misses."

@@ -1,9 +1,11 @@
 import json
 import os
+import re
 import shutil
 import time
 from html import unescape
 from html.parser import HTMLParser
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -222,3 +224,32 @@ def test_an_out_that_cannot_be_written_is_named(tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             written(tmp_path, newcombe_example(), name=out)
+
+
+def test_the_culprit_is_named_with_its_confusions_and_misses(tmp_path):
+    runs = Evaluator(diagnose=True), Evaluator(diagnose=True)
+    for run, device, region in product(runs, ["ios", "web"], ["eu", "us"]):
+        wrong = 300 if (run, device, region) == (runs[1], "ios", "eu") else 50
+        run.update(
+            candidates=[["dog", "cat"]] * wrong + [["cat", "dog"]] * (500 - wrong),
+            labels=["cat"] * 500,
+            ids=[f"{device}-{region}-{n}" for n in range(500)],
+            by={"device": device, "region": region},
+        )
+    html = written(tmp_path, runs[1], runs[0])
+    assert "is device = ios and region = eu: from 90.00% to 40.00% on 500 cases" in html
+    assert ["cat", "dog", "450", "10.00", "22.50"] in Tables(html).rows
+    misses = Tables(html.partition("Sampled misses")[2]).rows[1:]
+    assert {(row[0][:6], *row[2:]) for row in misses} == {
+        ("ios-eu", "cat", "2", "dog, cat", "ios", "eu")
+    }
+
+
+def test_molecules_are_drawn_beside_their_best_candidates(tmp_path):
+    pytest.importorskip("rdkit")
+    evaluator = Evaluator(match="smiles", diagnose=True)
+    evaluator.update(candidates=[["CCN", "<b>C1CC", "CCO"]], labels=["CCO"])
+    html = written(tmp_path, evaluator, name="report.html").partition("</main>")[0]
+    assert re.findall(r'<img src="data:image/svg[^"]+" alt="(\w+)"', html) == ["CCO", "CCN", "CCO"]
+    assert "Not drawn: " in html
+    assert "<b>" not in html

@@ -1,0 +1,82 @@
+"""The report's account of which cases go wrong, for a run that kept it."""
+
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from stream_topk.metrics.counts.strata import split_crossed
+from stream_topk.metrics.evaluator import Evaluator
+from stream_topk.settings.counting import MATCH_NAMES
+from stream_topk.views.charts import Row
+from stream_topk.views.molecules import molecule_picture
+from stream_topk.views.report.subject import Subject
+from stream_topk.views.text import distinct
+
+DRAWN_MISSES, DRAWN_CANDIDATES = 6, 3
+
+
+class Drawing(NamedTuple):
+    """A molecule. One that cannot be read has no picture, and is shown as its text."""
+
+    caption: str
+    text: str
+    picture: str | None
+
+
+def culprits_of(subject: Subject) -> pl.DataFrame | None:
+    """None where they cannot be looked for, which is not the same as finding none."""
+    earlier, k = _earlier_run(subject), subject.evaluator.settings.k[0]
+    if earlier is None or k not in earlier.settings.k:
+        return None
+    return subject.evaluator.culprits(earlier, subject.window)
+
+
+def parts_of(culprit: Row) -> list[tuple[str, str]]:
+    """The strata that a culprit's cases are all in."""
+    names, strata = culprit["by"].split(","), split_crossed(culprit["stratum"])
+    if 1 < len(names) == len(strata):
+        return list(zip(names, strata, strict=True))
+    return [(culprit["by"], culprit["stratum"])]
+
+
+def confusions_of(subject: Subject) -> pl.DataFrame:
+    return subject.evaluator.confusions(_earlier_run(subject), subject.window)
+
+
+def misses_of(subject: Subject, culprits: pl.DataFrame | None) -> pl.DataFrame:
+    """Those of the first culprit, if it has any."""
+    evaluator, window = subject.evaluator, subject.window
+    if culprits is not None and culprits.height:
+        within = parts_of(culprits.row(0, named=True))
+        if (misses := evaluator.misses(window, only=within)).height:
+            return misses
+    return evaluator.misses(window)
+
+
+def drawings_of(subject: Subject, misses: pl.DataFrame) -> list[list[Drawing]]:
+    """For molecules: a row for each of the first misses, with its answer and best candidates."""
+    if subject.evaluator.settings.match not in MATCH_NAMES:
+        return []
+    rows = [
+        [
+            _drawing("Answer" if miss["id"] is None else f"Answer to {miss['id']}", miss["label"]),
+            *(
+                _drawing(f"Candidate {place}", candidate)
+                for place, candidate in enumerate(miss["candidates"][:DRAWN_CANDIDATES], 1)
+            ),
+        ]
+        for miss in misses.head(DRAWN_MISSES).to_dicts()
+    ]
+    return [row for row in rows if any(each.picture for each in row)]
+
+
+def _drawing(caption: str, molecule: Any) -> Drawing:
+    text = "" if molecule is None else str(molecule)
+    return Drawing(distinct(caption), distinct(text), molecule_picture(text))
+
+
+def _earlier_run(subject: Subject) -> Evaluator | None:
+    run = subject.baseline
+    if isinstance(run, Evaluator) and run.settings.diagnose and subject.evaluator.settings.diagnose:
+        return run
+    return None
