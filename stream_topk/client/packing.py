@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from stream_topk.batch.answers import without_ignored
-from stream_topk.batch.batch import Array, Batch, as_list
+from stream_topk.batch.answers import ignoring, without_ignored
+from stream_topk.batch.batch import NO_MISTAKE, Array, Batch, as_list
+from stream_topk.batch.outcome import ABOVE, UNLABELLED
 from stream_topk.batch.slicing import detach, take
 from stream_topk.errors import InputError
 from stream_topk.wire.messages import MAX_BODY_BYTES, Buffer, Terms
@@ -77,6 +78,9 @@ class Reducer:
         terms = self.terms or _USUAL_TERMS
         batch = without_ignored(batch, terms.ignore_label)
         ranked = reduce(batch, terms.depth, diagnose=terms.diagnose)
+        if self.terms is None:
+            # Any of them may be the daemon's ignore_label, which it then applies itself.
+            ranked.labels = batch.labels
         ranked.signals = sampler.signals(batch, monotonic())
         return ranked
 
@@ -86,6 +90,20 @@ class Reducer:
         from stream_topk.metrics.ranking.reduction import reduce
 
         return reduce, SignalSampler()
+
+
+def settled(batch: Batch, ignore_label: int | str | None) -> Batch:
+    """At the daemon: a matrix that was reduced without its terms, as if they had been known."""
+    if batch.outcomes is None or batch.labels is None or batch.ids is not None:
+        return batch
+    if ignore_label is not None:
+        ignored = ignoring(batch.labels, ignore_label)[1]
+        batch.outcomes[ignored] = 0
+        batch.outcomes[ignored, ABOVE] = UNLABELLED
+        if batch.mistakes is not None:
+            batch.mistakes[ignored] = NO_MISTAKE
+    batch.labels = None
+    return batch
 
 
 class Packer:

@@ -1,4 +1,4 @@
-"""Whether a real daemon's memory and writes follow its cases, and not its strata. Simulated data."""
+"""Whether a daemon's memory and writes follow its cases, and not its strata. Simulated data."""
 
 import contextlib
 import sys

@@ -336,3 +336,15 @@ def test_small_sends_with_ids_keep_their_order_whatever_their_form(daemon, strea
     with producer_to(daemon, stream) as producer:
         deliver(producer, sends)
     assert overall(daemon.wait_for_cases(30, stream=stream), stream)["hits"][0] == 30
+
+
+def test_a_matrix_reduced_while_the_daemon_was_away_still_honours_its_ignored_label(tmp_path):
+    send, address = (
+        dict(zip(("scores", "labels"), matrix(100, 1000), strict=True)),
+        unused_address(),
+    )
+    with Producer(address, timeout=PATIENCE, buffer_bytes=100_000, on_full="drop") as producer:
+        deliver(producer, [send] * 3)
+        with Embedded(tmp_path, listen=address, ignore_label=3) as daemon:
+            producer.flush()
+    assert_same(daemon.snapshot(), counted([send] * 3, ignore_label=3))

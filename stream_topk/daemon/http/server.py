@@ -12,7 +12,13 @@ from stream_topk.daemon import operations
 from stream_topk.daemon.access import check_exposure, guard, is_loopback
 from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.fleet import export
-from stream_topk.daemon.http import alert_routes, metrics_routes, view_routes
+from stream_topk.daemon.http import (
+    alert_routes,
+    compare_routes,
+    metrics_routes,
+    view_routes,
+    why_routes,
+)
 from stream_topk.daemon.http.responses import (
     json_response,
     read_json,
@@ -43,10 +49,8 @@ async def serving(engine: Engine) -> AsyncIterator[None]:
     checks = guard(lambda: engine.sockets.keys, is_loopback(host))
     app = web.Application(middlewares=[checks, refusals_as_json], client_max_size=MAX_REQUEST_BYTES)
     app.add_routes(routes(engine))
-    app.add_routes(view_routes.routes(engine))
-    app.add_routes(alert_routes.routes(engine))
-    app.add_routes(export.routes(engine))
-    app.add_routes(metrics_routes.routes(engine))
+    for module in (view_routes, alert_routes, why_routes, compare_routes, export, metrics_routes):
+        app.add_routes(module.routes(engine))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_PARTING_SECONDS)
     await runner.setup()
     try:

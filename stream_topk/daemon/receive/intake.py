@@ -13,6 +13,7 @@ import numpy as np
 
 from stream_topk.batch.batch import Array, Batch, LateLabels
 from stream_topk.batch.slicing import detach, encodable, is_late, take
+from stream_topk.client.packing import settled
 from stream_topk.daemon.faults import Faults, HalfCountedError
 from stream_topk.daemon.receive.pieces import Pieces
 from stream_topk.daemon.receive.refusals import (
@@ -258,7 +259,8 @@ def _decoded(
     origin: _Origin, body: Buffer, ignore_label: int | str | None
 ) -> tuple[_Origin, Batch, Array]:
     if is_packed(body):
-        return origin, *unpack(body, ignore_label)
+        batch, ends = unpack(body, ignore_label)
+        return origin, settled(batch, ignore_label), ends
     plain = read_plain(body) if body else None
     batch = plain.batch(ignore_label) if plain else Batch(0)
     if plain and plain.stream is not None:
