@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from stream_topk.metrics.counts.strata import split_crossed
 from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.monitor.alerts.mutes import Mute
 from stream_topk.settings.names import ALL
@@ -57,10 +58,19 @@ def estimate(row: Mapping[str, Any]) -> str:
     return f"~{percent(row['estimate'], 0)}% ({low} to {high})"
 
 
-def time_of_day(time: str | float, now: float) -> str:
+def strata_in(culprit: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The strata whose overlap a culprit is."""
+    names, strata = culprit["by"].split(","), split_crossed(culprit["stratum"])
+    if len(names) == len(strata) > 1:
+        return list(zip(names, strata, strict=True))
+    return [(culprit["by"], culprit["stratum"])]
+
+
+def time_of_day(time: str | float | datetime, now: float) -> str:
     """In UTC, with the date if that is not plain."""
-    when = (
-        datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time, UTC)
-    )
-    day = "%b %d " * (abs(now - when.timestamp()) > _HALF_A_DAY)
-    return f"{when:{day}%H:%M}"
+    if isinstance(time, str):
+        time = datetime.fromisoformat(time)
+    elif not isinstance(time, datetime):
+        time = datetime.fromtimestamp(time, UTC)
+    day = "%b %d " * (abs(now - time.timestamp()) > _HALF_A_DAY)
+    return f"{time:{day}%H:%M}"

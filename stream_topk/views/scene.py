@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from stream_topk.metrics.estimate.columns import ESTIMATE_COLUMNS
 from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.monitor.monitor import Monitor
 from stream_topk.monitor.status import LEVELS, NOTHING_YET, UNKNOWN, StatusLine, tempered
@@ -27,7 +28,6 @@ Row = dict[str, Any]
 
 TREND_WINDOWS = 12
 """A trend reaches back this many windows, to show what came before the one selected."""
-ESTIMATE_COLUMNS = ("estimate", "estimate_low", "estimate_high")
 _KEY = ["by", "stratum"]
 _LONGEST_ECHO = 80
 
@@ -80,13 +80,14 @@ class Scene:
         """Give the selected stratum its `trend`, and every row a spark line."""
         rows = [self.row, *self.strata]
         keys = [(row["by"], row["stratum"]) for row in rows]
-        buckets = labelled_buckets(history, self.stream, keys, self.k, self._since(), self.now + 60)
+        buckets = labelled_buckets(history, self.stream, keys, self.k, self.since, self.now + 60)
         self.trend = trend(buckets, self.key, self.config.confidence)
         lines = sparks(buckets)
         for key, row in zip(keys, rows, strict=True):
             row["trend"] = lines.get(key, [])
 
-    def _since(self) -> float | None:
+    @property
+    def since(self) -> float | None:
         """Where the trend begins: a dozen windows back, and before whatever is firing began."""
         if self.window == ALL:
             return None
@@ -125,9 +126,20 @@ class Scene:
             focus = overall(rows)
         self.focus = focus.to_dicts()
         self.key = self.row["by"], self.row["stratum"]
+        self.estimate_window = self._reaching_the_labels(snapshot)
         found = matching(in_order(rows.filter(k=self.k), asked.sort), asked.search)
         self.paging = Paging.of(found.height, asked.page)
         self.strata = found[self.paging.rows].to_dicts()
+
+    def _reaching_the_labels(self, snapshot: pl.DataFrame) -> str | None:
+        """The finest window that spans the cases still without labels; None if there are none."""
+        rows = snapshot.filter(by=self.key[0], stratum=self.key[1], k=self.k)
+        cases = pl.sum_horizontal("n", "unlabelled", "pending", "expired")
+        windows = self.windows[:-1]
+        if not windows or rows.filter(pl.col("coverage") < 1).is_empty():
+            return None
+        spanning = rows.filter((pl.col("coverage") >= 0.5) | (cases == cases.max()))["window"]
+        return next((window for window in windows if window in spanning), windows[-1])
 
     def _recent(self, snapshot: pl.DataFrame) -> str:
         """The shortest window with enough labelled cases: an hour or more, unless a page fires.

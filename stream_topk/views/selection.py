@@ -33,6 +33,7 @@ class Selection:
     sort: str = ""
     page: str = ""
     alerts_page: str = ""
+    incident: str = ""
 
     @classmethod
     def from_query(cls, query: Mapping[str, str]) -> "Selection":

@@ -32,10 +32,11 @@ def over_time(
     now: float | None = None,
     annotations: Iterable[tuple[float, str]] = (),
     estimates: pl.DataFrame | None = None,
+    past: pl.DataFrame | None = None,
 ) -> Figure:
     """A `trend` with its interval band, the baseline and chance of `row`, and marks for events.
 
-    `estimates` are steps like those of `points`, for cases whose labels are still out.
+    `estimates` are from `estimate_steps`, and `past` from `past_estimates`.
     """
     estimates = points.clear() if estimates is None else estimates
     steps = pl.concat([frame.select("time", "end", "low", "high") for frame in (points, estimates)])
@@ -43,10 +44,12 @@ def over_time(
         return charts.blank("No labelled cases in this period")
     notes = [(datetime.fromtimestamp(time, UTC), inert(text)) for time, text in annotations]
     start, end = _period(steps, now)
-    bottom, top = _reach(steps, row)
+    earlier = [] if past is None else past.filter(pl.col("time") >= start).to_dicts()
+    bottom, top = _reach([*steps["low"], *steps["high"], *(each["blind"] for each in earlier)], row)
     data = [
-        *_stairs(estimates, "estimate, not measured", "--invalid", "dot", _estimated),
+        *_stairs(estimates, "estimated", "--invalid", "dot", _estimated),
         *_stairs(points, "measured", "--accent", "solid", charts.reading),
+        _past_estimates(earlier),
     ]
     shapes = [
         {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": row[name], "y1": row[name]}
@@ -89,8 +92,7 @@ def _period(steps: pl.DataFrame, now: float | None) -> tuple[datetime, datetime]
     return first - margin, last + margin
 
 
-def _reach(steps: pl.DataFrame, row: Row) -> tuple[float, float]:
-    marks = [*steps["low"], *steps["high"]]
+def _reach(marks: list[float], row: Row) -> tuple[float, float]:
     if row.get("baseline") is not None:
         marks.append(row["baseline"])
     # Chance far below the data would flatten the curve; the legend then gives it alone.
@@ -128,6 +130,20 @@ def _stairs(
             "showlegend": number == 0,
             **charts.hover(f"{_between(row)}: {reading(row)}" for row in rows),
         }
+
+
+def _past_estimates(rows: Sequence[Row]) -> Figure:
+    return {
+        "name": "past estimate",
+        "x": [_time(row["time"]) for row in rows],
+        "y": [row["blind"] for row in rows],
+        "mode": "markers",
+        "marker": {"color": "--invalid", "symbol": "circle-open", "size": 5},
+        **charts.hover(
+            f"estimated {percent(row['blind'], 1)}%, then measured {percent(row['accuracy'], 1)}%"
+            for row in rows
+        ),
+    }
 
 
 def _estimated(row: Row) -> str:

@@ -20,6 +20,7 @@ FEWEST_POINTS, MOST_POINTS = 20, 120
 CASES_PER_POINT = 800
 SPARK_POINTS = 12
 
+_LABELS_ARE_IN, _FEWEST_CHECKED = 0.5, 30
 _MOST_CHANGES = 8
 _SHARP = 20
 """The squared standard score that a change must have. Noise seldom reaches it in a day."""
@@ -43,7 +44,7 @@ def labelled_buckets(
         k=k,
     )
     if since is not None:
-        rows = rows.filter(pl.col("time") >= datetime.fromtimestamp(max(0, since), UTC))
+        rows = rows.filter(pl.col("time") >= _moment(since))
     if until is not None:
         rows = rows.filter(pl.col("time") <= datetime.fromtimestamp(until, UTC))
     buckets = rows.select("by", "stratum", "time", "seconds", "n", "hits").collect()
@@ -81,6 +82,37 @@ def trend(buckets: pl.DataFrame, key: Key, confidence: float) -> pl.DataFrame:
     )
 
 
+def estimate_steps(series: pl.DataFrame, since: float | None, now: float) -> pl.DataFrame:
+    """From an `estimate_series`, the steps of a trend for the buckets that lack most labels."""
+    end = pl.col("time") + pl.duration(microseconds=(pl.col("seconds") * 1e6).cast(pl.Int64))
+    present = datetime.fromtimestamp(now, UTC)
+    steps = series.filter(
+        pl.col("n") < pl.col("cases") * _LABELS_ARE_IN, pl.col("estimate").is_not_null()
+    )
+    steps = steps.filter(end > _moment(since)).select(
+        pl.col("time").clip(lower_bound=_moment(since)),
+        end=end.clip(upper_bound=present),
+        accuracy="estimate",
+        low="estimate_low",
+        high="estimate_high",
+    )
+    return steps.with_columns(joined=(pl.col("time") == pl.col("end").shift()).fill_null(False))
+
+
+def past_estimates(series: pl.DataFrame) -> pl.DataFrame:
+    """From an `estimate_series`, the buckets whose labels are in, and how far off it had been.
+
+    `time` is their middle, `off` the distance of `blind` from `accuracy`, and `held` says whether
+    its range held that.
+    """
+    labelled = pl.col("n") >= (pl.col("cases") * _LABELS_ARE_IN).clip(lower_bound=_FEWEST_CHECKED)
+    return series.filter(labelled, pl.col("blind").is_not_null()).with_columns(
+        pl.col("time") + pl.duration(milliseconds=(pl.col("seconds") * 500).cast(pl.Int64)),
+        off=(pl.col("blind") - pl.col("accuracy")).abs(),
+        held=pl.col("accuracy").is_between("blind_low", "blind_high"),
+    )
+
+
 def sparks(buckets: pl.DataFrame) -> dict[Key, list[float | None]]:
     """Each stratum's accuracy in a few equal steps of the same period; None where it had none."""
     elapsed = (pl.col("time") - pl.col("time").min()).dt.total_seconds()
@@ -100,6 +132,10 @@ def spark_heights(line: list[float | None]) -> list[float | None]:
     reach = max(0.2, max(known) - min(known))
     floor = (max(known) + min(known) - reach) / 2
     return [None if value is None else (value - floor) / reach for value in line]
+
+
+def _moment(since: float | None) -> datetime:
+    return datetime.fromtimestamp(max(0, since or 0), UTC)
 
 
 def _step(buckets: pl.DataFrame) -> int:

@@ -314,6 +314,30 @@ def test_on_a_phone_a_tap_in_the_banner_shows_the_chart_and_names_stay_text(page
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
 
 
+def test_the_chart_carries_on_as_an_estimate_and_says_how_far_off_past_ones_were(page, daemon):
+    random, minute = np.random.default_rng(0), time.time() // 120 * 120
+    ago = np.repeat(np.arange(40, 0, -1), 400)
+    labels, scores = random.integers(8, size=len(ago)), random.standard_normal((len(ago), 8))
+    scores[np.arange(len(ago)), labels] += np.where(ago > 10, 3, 1.5)
+    with Producer(daemon.address, stream="late", timeout=PATIENCE) as producer:
+        producer.send(scores, ids=np.arange(len(ago)), time=minute - 60 * ago)
+        producer.send_labels(np.flatnonzero(ago > 10), labels[ago > 10])
+    row = overall(daemon.wait_for_cases(12_000, stream="late"), "late", "1h").row(0, named=True)
+    go(page, "?model=late&window=1h")
+    expect(page.locator(".tile .value").first).to_have_text(f"{row['accuracy']:.1%}")
+    expect(page.locator(".tile .estimated").first).to_contain_text(f"~{row['estimate']:.0%}")
+    expect(page.locator("#trend .legendtext", has_text="measured")).to_be_visible()
+
+    lines = {line.get("name"): line for line in page.evaluate("trend.data")}
+    assert lines["estimated"]["line"]["dash"] == "dot"
+    assert lines["estimated"]["x"][0] == lines["measured"]["x"][-1]
+    hits = scores.argmax(1) == labels
+    assert np.mean(lines["estimated"]["y"]) == pytest.approx(hits[ago <= 10].mean(), abs=0.15)
+    past = lines["past estimate"]["y"]
+    truth = hits[ago > 10].reshape(-1, 800).mean(1)[-len(past) :]
+    expect(page.locator("#past")).to_contain_text(f"off by {100 * abs(past - truth).mean():.1f} ")
+
+
 def test_acknowledge_and_resolve_keep_the_baseline(page, daemon):
     break_down(daemon, "foreign")
     go(page, "?model=foreign")

@@ -16,6 +16,7 @@ from stream_topk.views.selection import Selection
 from stream_topk.views.terminal.screen import STATUS_PATH, status_of
 from stream_topk.views.web import dashboard
 from stream_topk.views.web.assets import ASSET_TYPES, static_file
+from stream_topk.views.web.findings import Finder, Findings
 
 # Plotly sets styles inline, and they can load nothing from outside. No other site may frame the
 # page, since it could then lay its own picture over the buttons.
@@ -31,38 +32,42 @@ _PAGE_HEADERS = {
 def routes(engine: Engine) -> list[web.RouteDef]:
     # However many people watch, scenes take turns and leave counting most of its thread.
     turn, throttle = asyncio.Lock(), Throttle(rest=2, longest=1)
+    finder = Finder()
 
-    def build(asked: Selection) -> Scene:
+    def build(asked: Selection, in_full: bool) -> tuple[Scene, Findings]:
         with throttle.working():
-            return Scene(engine.monitor, engine.config, engine.snapshot, engine.clock(), asked)
+            scene = Scene(engine.monitor, engine.config, engine.snapshot, engine.clock(), asked)
+            return scene, finder.find(engine.monitor, scene) if in_full else Findings()
 
     def add_history(scene: Scene) -> None:
         scene.add_history(read_history(engine.config.data, skip_damaged=True))
 
-    async def scene_for(request: web.Request) -> Scene:
+    async def scene_for(request: web.Request, in_full: bool) -> tuple[Scene, Findings]:
         engine.snapshot_wanted = True
         async with turn:
             # The page gives up a request whenever its reader clicks again.
             if request.transport is None:
                 raise web.HTTPRequestTimeout
             await asyncio.sleep(throttle.remaining)
-            scene = await engine.run(build, Selection.from_query(request.query))
+            scene, findings = await engine.run(build, Selection.from_query(request.query), in_full)
             if scene.focus:
                 await asyncio.to_thread(add_history, scene)
         health = engine.health()
         scene.add_health(health["problem"], health["warnings"])
-        return scene
+        return scene, findings
 
     async def page(request: web.Request) -> web.Response:
         return web.Response(text=dashboard.shell(), content_type="text/html", headers=_PAGE_HEADERS)
 
     async def view(request: web.Request) -> web.Response:
-        scene, url = await scene_for(request), f"http://{request.host}"
-        health, refused = engine.health(), engine.intake.refused
-        return json_response(await asyncio.to_thread(dashboard.view, scene, health, refused, url))
+        scene, findings = await scene_for(request, in_full=True)
+        health, refused, url = engine.health(), engine.intake.refused, f"http://{request.host}"
+        shown = await asyncio.to_thread(dashboard.view, scene, findings, health, refused, url)
+        return json_response(shown)
 
     async def status(request: web.Request) -> web.Response:
-        return json_response(status_of(await scene_for(request)))
+        scene, _ = await scene_for(request, in_full=False)
+        return json_response(status_of(scene))
 
     return [
         web.get("/", page),

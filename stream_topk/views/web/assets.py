@@ -7,7 +7,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stream_topk.settings.names import ALL
-from stream_topk.views import markup, phrases, selection, text
+from stream_topk.views import markup, molecules, phrases, selection, text
 from stream_topk.views.tables import FAILURE_MODES
 from stream_topk.views.trend import spark_heights
 
@@ -26,11 +26,18 @@ templates = Environment(
     auto_reload=False,
 )
 templates.filters.update(
-    inert=text.inert, number=text.count, percent=text.percent, plural=text.plural, span=text.span
+    distinct=text.distinct,
+    inert=text.inert,
+    number=text.count,
+    percent=text.percent,
+    plural=text.plural,
+    span=text.span,
 )
 templates.globals.update(
     ALL=ALL,
     FAILURE_MODES=FAILURE_MODES,
+    MISS_COLUMNS=("id", "time", "label", "rank", "candidates"),
+    PICTURE_SIZE=(molecules.WIDTH, molecules.HEIGHT),
     MAX_SEARCH=selection.MAX_SEARCH,
     SORTS=selection.SORTS,
     WORST=selection.WORST,
@@ -38,10 +45,12 @@ templates.globals.update(
     gist=phrases.gist,
     interval=text.interval,
     moment=text.moment,
+    molecule_picture=molecules.molecule_picture,
     muted=phrases.muted,
     onset=phrases.onset,
     place=phrases.place,
     spark_heights=spark_heights,
+    strata_in=phrases.strata_in,
     stratum_name=text.stratum_name,
     time_of_day=phrases.time_of_day,
     watch_words=phrases.watch_words,

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+import polars as pl
 
 from stream_topk.monitor.status import FINE, LEVELS, UNKNOWN
 from stream_topk.settings.alerts import PAGE, WARN
@@ -15,7 +16,9 @@ from stream_topk.views.scene import Row, Scene
 from stream_topk.views.selection import Paging
 from stream_topk.views.text import inert
 from stream_topk.views.time_chart import over_time
+from stream_topk.views.trend import estimate_steps, past_estimates
 from stream_topk.views.web.assets import picture, templates
+from stream_topk.views.web.findings import Findings
 from stream_topk.views.web.intake import IntakeFacts
 from stream_topk.views.web.welcome import welcome
 
@@ -52,13 +55,20 @@ def shell() -> str:
     return templates.get_template("shell.html").render(icons=icons)
 
 
-def view(scene: Scene, health: Mapping[str, Any], refused: Iterable[Any], url: str) -> View:
+def view(
+    scene: Scene, findings: Findings, health: Mapping[str, Any], refused: Iterable[Any], url: str
+) -> View:
     """`health` and `refused` are as their routes give them; `url` is what the reader opened."""
     levels = {scene.stream: scene.status.level} | {
         stream: status.level for stream, status in scene.statuses.items() if stream != scene.stream
     }
+    series = findings.estimates
+    past = None if series is None else past_estimates(series)
     html = templates.get_template("page.html").render(
         scene=scene,
+        findings=findings,
+        molecules=str(scene.config.match).startswith("smiles"),
+        past=past,
         clock=f"{datetime.fromtimestamp(scene.now, UTC):%H:%M:%S} UTC",
         paging_streams=[name for name in [*levels][1:] if levels[name] == PAGE],
         troubles=[{"id": group} for group in dict.fromkeys(a.group or a.id for a in scene.firing)],
@@ -75,7 +85,7 @@ def view(scene: Scene, health: Mapping[str, Any], refused: Iterable[Any], url: s
         headline=inert(scene.status.headline),
         stale=scene.stale,
         html=html,
-        figures=_figures(scene) if scene.focus else {},
+        figures=_figures(scene, series, past) if scene.focus else {},
     )
 
 
@@ -88,11 +98,14 @@ def _tab(levels: Mapping[str, str]) -> tuple[str, str]:
     return f"{_TITLES[levels[stream]]}{name} · stream-topk", levels[stream]
 
 
-def _figures(scene: Scene) -> dict[str, charts.Figure]:
+def _figures(
+    scene: Scene, series: pl.DataFrame | None, past: pl.DataFrame | None
+) -> dict[str, charts.Figure]:
     marked = [a for a in scene.events if scene.key in ((ALL, ALL), (a.by, a.stratum))]
+    estimates = None if series is None else estimate_steps(series, scene.since, scene.now)
     notes = [(note.time, note.text) for note in scene.annotations]
     return {
-        "trend": over_time(scene.trend, scene.row, marked, scene.now, notes),
+        "trend": over_time(scene.trend, scene.row, marked, scene.now, notes, estimates, past),
         "by-k": charts.against_k(scene.focus),
         "ranks": charts.rank_shares(scene.bands),
     }

@@ -12,7 +12,7 @@ const LONGEST_AIM_MS = 3000;
 const byId = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((done) => setTimeout(done, ms));
 const pointer = { down: false, aimedAt: -Infinity };
-let request, timer, lastHeard, revealChart;
+let request, timer, lastHeard, destination;
 
 function show(view, asked) {
   lastHeard = new Date();
@@ -28,8 +28,8 @@ function show(view, asked) {
   const search = byId("search");
   if (search && search !== document.activeElement) search.value = search.defaultValue;
   charts.draw(view.figures);
-  if (revealChart) byId("over-time")?.scrollIntoView({ block: "nearest" });
-  revealChart = false;
+  byId(destination)?.scrollIntoView({ block: "nearest" });
+  destination = null;
 }
 
 // Nothing that was last heard may go on looking like the present.
@@ -107,7 +107,7 @@ document.addEventListener("click", (event) => {
   event.preventDefault();
   const { dataset } = link;
   history.pushState(null, "", changed(dataset.turn ? turned(dataset) : new URLSearchParams(dataset.change)));
-  revealChart = "drill" in dataset;
+  destination = dataset.drill === "" ? "over-time" : dataset.drill;
   refresh(true);
 });
 
