@@ -48,12 +48,11 @@ def upgrade(index: IdIndex, extent: Extent, pending: Array) -> None:
     journal.trim(journal.end)
     records.append(np.zeros(-records.end % WORD, np.uint8))
     first_new = written = records.end
-    arrivals = np.minimum(entries["arrival"], int(time.time()), dtype=np.int64)
-    np.maximum.accumulate(arrivals, out=arrivals)
-    found = np.zeros(len(pending), np.int64)
+    found, now = np.zeros(len(pending), np.int64), int(time.time())
     for start in range(extent.tail, len(entries), _STEP):
         step = entries[start : start + _STEP]
-        positions = index.extend(step["id"], arrivals[start : start + _STEP])
+        arrivals = step["arrival"].astype(np.int64).clip(index.latest() or 0, now)
+        positions = index.extend(step["id"], np.maximum.accumulate(arrivals))
         kept = np.zeros(len(step), bool)
         for group, state, converted in _converted(step, records, extent, found):
             index.rewrite(positions[group], state, converted)
@@ -64,6 +63,7 @@ def upgrade(index: IdIndex, extent: Extent, pending: Array) -> None:
             index.lost[LABEL] += np.count_nonzero(step["state"][~kept] == LABEL)
             index.drop(positions[~kept])
         if records.end - written > _MOST_UNWRITTEN_BYTES:
+            journal.sync(journal.end)
             records.sync(written := records.end)
     if (excess := found > pending).any():
         records.blame(np.array([extent.records[0]]))

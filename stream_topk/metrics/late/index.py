@@ -119,7 +119,7 @@ class IdIndex:
         self._salt = self._salt or secrets.randbits(62)
         start, end = self.length, self.length + len(ids)
         if end > len(self.entries):
-            self.entries.resize((end + end // 8, ENTRY_WORDS), refcheck=False)
+            self.entries.resize((end + end // 32 + 1024, ENTRY_WORDS), refcheck=False)
         added, self.length = self.entries[start:end], end
         added[:, ID], added[:, PLACE], added.view(np.uint32)[:, _ARRIVAL] = ids, 0, arrival
         if 3 * end > 2 * len(self._table):

@@ -30,7 +30,7 @@ from stream_topk.errors import StoreError
 from stream_topk.kernels.hashing import distinct
 from stream_topk.metrics.counts.counted import Counted
 from stream_topk.metrics.late import format_1
-from stream_topk.metrics.late.allowance import REMEMBERED_PROMPT, Allowance
+from stream_topk.metrics.late.allowance import REMEMBERED_PROMPT, ShortlistAllowance
 from stream_topk.metrics.late.case_records import pack_cases, unpack_cases
 from stream_topk.metrics.late.clock import Drift, WaitClock
 from stream_topk.metrics.late.entries import CASE, JOINED, LABEL, PROMPT, UNSEEN
@@ -77,7 +77,7 @@ class Join:
     def __init__(self, settings: Counting, journal: Log, records: Log) -> None:
         self.settings, self.audit = settings, JoinAudit()
         self.index = IdIndex(journal, records, settings.max_waiting)
-        self.clock, self.allowance = WaitClock(Drift(), None), Allowance()
+        self.clock, self.allowance = WaitClock(Drift(), None), ShortlistAllowance()
         self._wait = seconds(settings.label_wait, "label_wait")
 
     @property

@@ -10,7 +10,7 @@ from stream_topk import Evaluator, InputError
 from stream_topk.batch.read.arguments import read_batch
 from stream_topk.metrics.evaluator import state_of
 from stream_topk.metrics.late import index, join
-from stream_topk.metrics.late.allowance import Allowance
+from stream_topk.metrics.late.allowance import ShortlistAllowance
 from tests.oracle import rows
 
 SCORES = [[3, 2, 1]]
@@ -162,7 +162,7 @@ def test_only_the_newest_are_remembered_and_the_others_are_reported(monkeypatch,
 def test_a_flood_of_labelled_cases_is_remembered_at_a_steady_rate(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: now)
     now, ids = 0.0, np.arange(1000)
-    scores, allowance = np.zeros((1000, 2)), Allowance()
+    scores, allowance = np.zeros((1000, 2)), ShortlistAllowance()
     labelled, waiting = read_batch(scores, ids % 2, ids=ids), read_batch(scores, ids=ids)
     assert sum(allowance.grants(labelled) for _ in range(500)) == 100
     assert allowance.grants(waiting)
