@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench docs
 
 demo: .venv/.base
 	$(BIN)/stream-topk demo
@@ -14,7 +14,10 @@ test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist worksteal
 
 bench: .venv/.bench
-	$(BIN)/python -m tests.bench $(ONLY)
+	$(BIN)/python -m tests.bench --write $(ONLY)
+
+docs: .venv/.dev
+	$(BIN)/python -m tests.reference
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

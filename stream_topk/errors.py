@@ -8,6 +8,13 @@ class InputError(ValueError):
     """Bad data or settings. Nothing was counted.
 
     `argument` and `row` (from 0) locate the value, so a reader can put them in a file's terms.
+
+    >>> from stream_topk import Evaluator
+    >>> try:
+    ...     Evaluator().update(ranks=[1, 0])
+    ... except InputError as error:
+    ...     print(error.argument, error.row)
+    ranks 1
     """
 
     def __init__(self, problem: str, argument: str | None = None, row: int | None = None) -> None:
@@ -23,7 +30,13 @@ class InputError(ValueError):
 
 
 class DeliveryError(RuntimeError):
-    """Something sent is not durable at the daemon."""
+    """Something that was sent is not durable at the daemon: it is away, or it refused a batch.
+
+    >>> try:  # doctest: +SKIP
+    ...     producer.flush()
+    ... except DeliveryError as error:
+    ...     print(f"not counted yet: {error}")
+    """
 
 
 class StoreError(RuntimeError):

@@ -1,5 +1,6 @@
 """The manual's code runs, its links lead somewhere, and the public names stay."""
 
+import doctest
 import inspect
 import re
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import stream_topk
+from tests import reference
 from tests.daemons import Embedded, overall
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +28,7 @@ def test_the_readme_runs(tmp_path, capsys):
     assert "shape: (6, " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["inputs", "baselines", "late-labels"])
+@pytest.mark.parametrize("page", ["inputs", "baselines", "late-labels", "why", "counting"])
 def test_a_page_holds_what_it_asserts(page):
     code = code_of(f"docs/{page}.md")
     assert "assert " in code
@@ -79,3 +81,16 @@ def test_public_names():
         if expected:
             taken = inspect.signature(getattr(found, method) if method else found).parameters
             assert " ".join(each for each in taken if each != "self").startswith(expected)
+
+
+def test_the_api_page_is_current():
+    assert reference.PAGE.read_text() == reference.page(), "run make docs"
+
+
+@pytest.mark.parametrize("name", stream_topk.__all__)
+def test_a_public_name_has_examples_that_hold(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {each: getattr(stream_topk, each) for each in stream_topk.__all__}
+    tests = doctest.DocTestFinder().find(names[name], name, globs=names)
+    assert any(test.examples for test in tests)
+    assert sum(doctest.DocTestRunner().run(test).failed for test in tests) == 0

@@ -36,7 +36,25 @@ _USUAL = Counting()
 
 
 class Evaluator:
-    """Running top-k counts per stratum. Memory follows strata and buckets, not cases."""
+    """Running top-k counts per stratum. Memory follows strata and time buckets, not cases.
+
+    - `k`: the cut-offs. `confidence`: the level of every interval.
+    - `ties`: where an answer stands among candidates with its score: "expected", "optimistic",
+      "pessimistic" or "first". `dedupe`: keep only the best copy of a repeated candidate.
+    - `match`: "smiles", "smiles-flat", "inchikey14", or a function from an id to its normal form.
+    - `bins`: edges for a numeric name. `cross`: names to combine. `windows`: such as ["5m", "1h"].
+    - `also`: "recall" and "ndcg". `min_grade`: the least grade of a right answer.
+    - `ignore_label`: a label that means no label.
+    - `diagnose`: keep what `culprits`, `confusions` and `misses` need.
+    - `estimate`: estimate the accuracy of unlabelled cases.
+    - `depth`, `max_strata`, `label_wait`, `max_waiting`: limits on ranks told apart, on strata per
+      name, and on how long and how many cases wait for labels.
+
+    >>> evaluator = Evaluator(k=(1, 2))
+    >>> evaluator.update([[0.7, 0.2, 0.1], [0.5, 0.3, 0.2]], [0, 1])
+    >>> evaluator.snapshot().select("k", "n", "accuracy").rows()
+    [(1, 2, 0.5), (2, 2, 1.0)]
+    """
 
     def __init__(
         self,
@@ -85,6 +103,11 @@ class Evaluator:
         Give a score matrix with label positions; `candidates` per case, with or without scores;
         one mapping of candidate to score per case; or ready `ranks`. `by` maps a name to a stratum
         for each case or for the batch. A case with an id and no label waits for `update_labels`.
+
+        >>> evaluator = Evaluator(k=1)
+        >>> evaluator.update(candidates=[["cat", "dog"]], labels=["dog"], by={"region": "eu"})
+        >>> evaluator.snapshot().select("by", "stratum", "hits").rows()
+        [('all', 'all', 0.0), ('region', 'eu', 0.0)]
         """
         state = self._state
         keep_steps = not state.settings.diagnose
@@ -94,6 +117,12 @@ class Evaluator:
         """Give the labels of cases that came, or will come, with these ids and no label.
 
         With `replace`, each corrects the label that its id had.
+
+        >>> evaluator = Evaluator(k=1)
+        >>> evaluator.update([[0.9, 0.1], [0.2, 0.8]], ids=["a", "b"])
+        >>> evaluator.update_labels(["b"], [1])
+        >>> evaluator.snapshot().select("n", "hits", "pending").row(0)
+        (1, 1.0, 1)
         """
         self._state.label(read_labels(ids, labels, replace))
 
@@ -105,11 +134,22 @@ class Evaluator:
         `baseline` is a stratum `("heavy_atoms", "<=19")`, figures `{1: 0.70}` or `{1: (hits, n)}`,
         another Evaluator, or any text that `--baseline` takes. Windows end at `now`. `anytime` adds
         an interval for lifetime rows that stays valid however often one looks.
+
+        >>> evaluator = Evaluator(k=1)
+        >>> evaluator.update(ranks=[1, 2, 1, None])
+        >>> evaluator.snapshot(baseline={1: 0.75}).select("accuracy", "drop").row(0)
+        (0.5, 0.25)
         """
         return snapshot(self._state, _held(resolve_baseline(baseline)), _moment(now), anytime)
 
     def macro(self, by: str, now: Any = None) -> pl.DataFrame:
-        """Per window and k: the mean accuracy over the strata of one name, whatever their sizes."""
+        """Per window and k: the mean accuracy over the strata of one name, whatever their sizes.
+
+        >>> evaluator = Evaluator(k=1)
+        >>> evaluator.update(ranks=[1, 1, 1, 2], by={"label": ["cat", "cat", "cat", "owl"]})
+        >>> evaluator.macro("label").select("accuracy", "strata").row(0)
+        (0.5, 2)
+        """
         state, digest = self._state, partial(summarised, k=self.settings.k)
         if by not in state.strata.dimensions:
             known = ", ".join(map(repr, state.strata.dimensions)) or "none yet"
@@ -121,19 +161,38 @@ class Evaluator:
     def rank_distribution(
         self, window: str = ALL, now: Any = None, only: StratumNames = None
     ) -> pl.DataFrame:
-        """Cases by stratum and rank: "1" to the depth, then "beyond", "absent" and "invalid"."""
+        """Cases by stratum and rank: "1" to the depth, then "beyond", "absent" and "invalid".
+
+        >>> evaluator = Evaluator()
+        >>> evaluator.update(ranks=[1, 1, 2, None])
+        >>> evaluator.rank_distribution().select("rank", "share").rows()[:2]
+        [('1', 0.5), ('2', 0.25)]
+        """
         names, _, windows = self._state.read([window], _moment(now), only)
         return frames.rank_distribution(names, windows[window])
 
     def failure_modes(
         self, window: str = ALL, now: Any = None, only: StratumNames = None
     ) -> pl.DataFrame:
-        """Cases ranked first, within the largest k, further down, absent or invalid."""
+        """Cases ranked first, within the largest k, further down, absent or invalid.
+
+        >>> evaluator = Evaluator(k=(1, 5))
+        >>> evaluator.update(ranks=[1, 3, 40, None])
+        >>> evaluator.failure_modes().select("first", "near_miss", "far_down", "absent").row(0)
+        (1.0, 1.0, 1.0, 1)
+        """
         names, _, windows = self._state.read([window], _moment(now), only)
         return frames.failure_modes(names, windows[window], self.settings.k[-1])
 
     def explain(self, baseline: Any) -> pl.DataFrame:
-        """Why the total moved: each stratum's part through traffic mix and through its accuracy."""
+        """Why the total moved: each stratum's part through traffic mix and through its accuracy.
+
+        >>> before, after = Evaluator(k=1), Evaluator(k=1)
+        >>> before.update(ranks=[1, 1], by={"region": ["eu", "us"]})
+        >>> after.update(ranks=[2, 1], by={"region": ["eu", "us"]})
+        >>> after.explain(before).select("stratum", "within").rows()
+        [('eu', -0.5), ('us', 0.0)]
+        """
         check_polars_can_run()
         earlier = _earlier_run(baseline)
         names = list(dict.fromkeys(self._state.strata.names + earlier.strata.names))
@@ -148,20 +207,45 @@ class Evaluator:
 
         The best comes first, and none is named unless it is clear. Both runs need `diagnose=True`.
         `k` is the smallest by default.
+
+        >>> before, after = Evaluator(diagnose=True), Evaluator(diagnose=True)
+        >>> by = {"region": ["eu", "eu", "us", "us"] * 99, "device": ["ios", "web"] * 198}
+        >>> before.update(ranks=[1, 1, 1, 1] * 99, by=by)
+        >>> after.update(ranks=[2, 1, 1, 1] * 99, by=by)
+        >>> after.culprits(before).select("by", "stratum", "hits_lost").rows()
+        [('device,region', 'ios,eu', 99.0)]
         """
         return diagnosis.culprits(self._state, _earlier_run(baseline), window, _moment(now), k)
 
     def confusions(self, baseline: Any = None, window: str = ALL, now: Any = None) -> pl.DataFrame:
-        """Which answers are mistaken for which: the commonest first, or the most grown."""
+        """Which answers are mistaken for which: the commonest first, or the most grown.
+
+        >>> evaluator = Evaluator(diagnose=True)
+        >>> evaluator.update(candidates=[["dog", "cat"], ["owl", "cat"]], labels=["cat", "owl"])
+        >>> evaluator.confusions().rows()
+        [('cat', 'dog', 1, 0.5)]
+        """
         earlier = None if baseline is None else _earlier_run(baseline)
         return diagnosis.confusions(self._state, earlier, window, _moment(now))
 
     def misses(self, window: str = ALL, now: Any = None, only: StratumNames = None) -> pl.DataFrame:
-        """A fair sample of recent misses: about 50 for each stratum, or those in all of `only`."""
+        """A fair sample of recent misses: about 50 for each stratum, or those in all of `only`.
+
+        >>> evaluator = Evaluator(diagnose=True)
+        >>> evaluator.update(candidates=[["dog", "cat"]], labels=["cat"], ids=["photo-7"])
+        >>> evaluator.misses().select("id", "label", "rank", "candidates").rows()
+        [('photo-7', 'cat', 2, ['dog', 'cat'])]
+        """
         return diagnosis.misses(self._state, window, _moment(now), only)
 
     def merge(self, *others: "Evaluator") -> Self:
-        """Add other evaluators' counts and waiting cases to this one. They are left as they are."""
+        """Add other evaluators' counts and waiting cases to this one. They are left as they are.
+
+        >>> one, other = Evaluator(), Evaluator()
+        >>> other.update(ranks=[1, 2])
+        >>> one.merge(other, other).snapshot()["n"][0]
+        4
+        """
         for other in others:
             if not isinstance(other, Evaluator):
                 raise InputError(f"give Evaluators, not {type(other).__name__}", "others")
@@ -170,7 +254,13 @@ class Evaluator:
         return self
 
     def audit(self) -> dict[str, int]:
-        """What limits and repeats have done, beside the counts."""
+        """What limits and repeats have done, beside the counts.
+
+        >>> evaluator = Evaluator(max_strata=1)
+        >>> evaluator.update(ranks=[1, 1], by={"user": ["ada", "bo"]})
+        >>> evaluator.audit()["folded_cases"]
+        1
+        """
         return self._state.audit()
 
     def to_bytes(self, waiting: bool = True) -> bytes:
@@ -179,7 +269,11 @@ class Evaluator:
 
     @classmethod
     def from_bytes(cls, data: bytes, match: Match | None = None) -> Self:
-        """Read what `to_bytes` gave."""
+        """Read what `to_bytes` gave.
+
+        >>> Evaluator.from_bytes(Evaluator(k=7).to_bytes()).settings.k
+        (7,)
+        """
         return cls._holding(EvaluatorState.from_bytes(data, match))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -189,7 +283,12 @@ class Evaluator:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], match: Match | None = None) -> Self:
-        """Read what `save` wrote. To go on counting with a `match` function, give it again."""
+        """Read what `save` wrote. To go on counting with a `match` function, give it again.
+
+        >>> Evaluator(k=7).save("run.topk")
+        >>> Evaluator.load("run.topk").settings.k
+        (7,)
+        """
         return cls._holding(runs.read_saved(Path(path), match))
 
     def __reduce__(self) -> tuple[Any, ...]:

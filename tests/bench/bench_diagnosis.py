@@ -19,6 +19,9 @@ def culprits(seed, runs):
         slowest, largest = max(slowest, time.process_time() - start), max(largest, world.cases)
         first += found.height > 0 and found.row(0)[:2] == world.planted
         quiet += healthy.culprits(baseline).is_empty()
+    print("### Naming the culprit\n")
+    print("One group of up to three of five names, with about 550 cases or more, falls 25 points.")
+    print("The targets are 95% in both columns, and one second.\n")
     print("| Incidents | Planted group named first | Healthy runs naming none | Slowest answer |")
     print("|---|---|---|---|")
     print(f"| {runs}, of up to {largest:,} cases | {first} | {quiet} | {slowest:.2f} s |\n")
@@ -26,6 +29,7 @@ def culprits(seed, runs):
 
 def cost():
     rng = np.random.default_rng(0)
+    print("### Cost in process\n")
     print("| `update` of 1,000 x 100, 15% misses | Off, ns a case | On, ns a case |\n|---|---|---|")
     scores = rng.random((1000, 100), np.float32)
     labels = np.where(rng.random(1000) < 0.85, scores.argmax(1), rng.integers(0, 100, 1000))

@@ -171,8 +171,8 @@ class Misses(Accumulator):
         )
         misses = [Miss(*fields) for fields in columns]
         for miss in misses:  # A case that waited for its label kept the text of only the best few.
-            while len(miss.candidates) > 1 and miss.candidates[-1] == NOT_KEPT:
-                miss.candidates.pop()
+            if NOT_KEPT in miss.candidates[1:]:
+                del miss.candidates[miss.candidates.index(NOT_KEPT, 1) :]
         return misses
 
     def _keys(self, cases: Counted, chosen: Array) -> tuple[Array, Array]:
