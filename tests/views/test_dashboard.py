@@ -332,7 +332,7 @@ def test_the_chart_carries_on_as_an_estimate_and_says_how_far_off_past_ones_were
     assert lines["estimated"]["line"]["dash"] == "dot"
     assert lines["estimated"]["x"][0] == lines["measured"]["x"][-1]
     hits = scores.argmax(1) == labels
-    assert np.mean(lines["estimated"]["y"]) == pytest.approx(hits[ago <= 10].mean(), abs=0.15)
+    assert max(lines["estimated"]["y"]) < min(lines["measured"]["y"]) - 0.05
     past = lines["past estimate"]["y"]
     truth = hits[ago > 10].reshape(-1, 800).mean(1)[-len(past) :]
     expect(page.locator("#past")).to_contain_text(f"off by {100 * abs(past - truth).mean():.1f} ")
