@@ -8,19 +8,21 @@
   const figures = JSON.parse(document.getElementById("embedded-figures").textContent);
   // The theme's first rule holds the light colours, whichever scheme the screen is in.
   const light = [...document.getElementById("style").sheet.cssRules][0].style;
+  let onPaper = false;
 
   function forPaper(id) {
     const height = parseInt(document.getElementById(id).style.height);
     return { ...figures[id], layout: { ...figures[id].layout, width: PAPER_WIDTH, height } };
   }
 
-  function drawForPaper() {
-    charts.draw(Object.fromEntries(Object.keys(figures).map((id) => [id, forPaper(id)])), light);
-  }
-
-  function drawForScreen() {
-    charts.draw(figures);
-    for (const id of Object.keys(figures)) Plotly.Plots.resize(id);
+  // From scratch, since an update would keep the old size's margins and lay the legend over data.
+  function redraw(paper) {
+    if (paper === onPaper) return;
+    onPaper = paper;
+    const ids = Object.keys(figures);
+    ids.forEach((id) => Plotly.purge(id));
+    if (paper) charts.draw(Object.fromEntries(ids.map((id) => [id, forPaper(id)])), light);
+    else charts.draw(figures);
   }
 
   async function saveChart(button) {
@@ -34,11 +36,9 @@
   }
 
   charts.draw(figures);
-  addEventListener("beforeprint", drawForPaper);
-  addEventListener("afterprint", drawForScreen);
-  matchMedia("print").addEventListener("change", (media) =>
-    media.matches ? drawForPaper() : drawForScreen(),
-  );
+  addEventListener("beforeprint", () => redraw(true));
+  addEventListener("afterprint", () => redraw(false));
+  matchMedia("print").addEventListener("change", (media) => redraw(media.matches));
   for (const button of document.querySelectorAll("figcaption button")) {
     button.addEventListener("click", () => saveChart(button));
   }
