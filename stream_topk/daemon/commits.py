@@ -14,6 +14,7 @@ import polars as pl
 
 from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.faults import HalfCountedError
+from stream_topk.daemon.heap import release_freed_memory
 from stream_topk.daemon.publishing import QUICKEST_SECONDS, Publishing
 from stream_topk.daemon.receive.pump import SocketPump
 from stream_topk.wire.sequence import Progress, stored
@@ -82,6 +83,7 @@ class Commits:
             engine.intake.pieces.discard_abandoned()
             monitor.tick(now)
         wanted |= monitor.dirty or bool(jobs) or self._store.has_news()
+        release_freed_memory()
         # Before staging: a snapshot may itself change state, and all that it shows must be durable.
         if (frame := self._publishing.capture(now, final or bool(jobs))) is not None:
             self._frame, wanted = frame, True
@@ -89,9 +91,10 @@ class Commits:
             return False
         progress = engine.intake.sequences.changes()
         self._progress |= progress
-        self._store.stage(
-            monitor=monitor.changes(), sequence=stored(progress), intake=engine.intake.changes()
-        )
+        alerting, intake = monitor.changes(), engine.intake.changes()
+        release_freed_memory()
+        self._store.stage(monitor=alerting, sequence=stored(progress), intake=intake)
+        release_freed_memory()
         return True
 
     async def _write(self) -> None:

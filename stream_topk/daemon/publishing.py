@@ -45,7 +45,8 @@ class Publishing:
         self._rest = Throttle(_REST_PER_SECOND_WORKED, QUICKEST_SECONDS, _LONGEST_REST_SECONDS)
         self._making = Throttle(SECONDS_PER_ROW, 0, SLOWEST_SECONDS)
         self._writing = Throttle(SECONDS_PER_ROW, 0, SLOWEST_SECONDS)
-        self._written: tuple[pl.DataFrame | None, FileMark] = None, None
+        self._unwritten = True
+        self._mark: FileMark = None
         self._disk = ThreadPoolExecutor(1, "stream-topk-sink")
         self._error: str | None = None
         engine.warnings.append(lambda: self._error)
@@ -93,13 +94,13 @@ class Publishing:
         engine = self._engine
         engine.snapshot, engine.published_at = frame, engine.clock()
         engine.published.fire()
+        self._unwritten = True
 
     async def run(self) -> None:
         """Write each new snapshot, and write it again if its file is harmed or deleted."""
         engine = self._engine
         while True:
-            frame, mark = self._written
-            if engine.snapshot is frame and file_mark(self._path) == mark:
+            if not self._unwritten and file_mark(self._path) == self._mark:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_RETRY_SECONDS):
                         await engine.published.wait()
@@ -110,7 +111,7 @@ class Publishing:
 
     async def write(self) -> bool:
         """Write the file now. Returns whether that worked."""
-        frame = self._engine.snapshot
+        frame, self._unwritten = self._engine.snapshot, False
         self._writing.worked(frame.height)
         try:
             await asyncio.wrap_future(self._disk.submit(write_frame, frame, self._path))
@@ -118,8 +119,9 @@ class Publishing:
             if self._error is None:
                 log.error("cannot write %s: %s", self._path, error)
             self._error = f"snapshot.parquet is out of date: {error}"
+            self._unwritten = True
             return False
-        self._written, self._error = (frame, file_mark(self._path)), None
+        self._mark, self._error = file_mark(self._path), None
         return True
 
     def close(self) -> None:

@@ -13,10 +13,12 @@ from functools import partial
 import msgspec
 import polars as pl
 
+from stream_topk.allowance import Allowance
 from stream_topk.database.folder import WAITING, can_lock, lock, waiting_folder
 from stream_topk.database.owners import copied_streams, counts_of, own_streams, stream_owner
 from stream_topk.database.sqlite import Changes, Database, Parts
 from stream_topk.errors import InputError, StoreError
+from stream_topk.metrics.accumulators import LIVE_DIAGNOSIS
 from stream_topk.metrics.evaluator import Baseline, Evaluator, evaluator_of, state_of
 from stream_topk.metrics.saved.parts import read_header
 from stream_topk.metrics.state import EvaluatorState
@@ -108,6 +110,7 @@ class Store:
                 problem = f"{error.problem} (stream {stream!r} in {self._config.data})"
                 raise InputError(problem, error.argument) from None
             state.keep_history(MINUTE)
+            state.diagnosing = Allowance(*LIVE_DIAGNOSIS)
             state.horizon = partial(self._clock.horizon, seconds(self._config.label_wait, "wait"))
             self._evaluators[stream] = evaluator_of(state)
             self._logs[stream] = logs
