@@ -12,6 +12,10 @@ from stream_topk.batch.batch import BFLOAT16, Array, Batch
 PIECE_SCORES = 2**24
 """Scores worked on at a time, which keeps temporaries on the device to a few hundred MB."""
 
+# Below these, what ranking brings back is no smaller than the scores, or takes longer to fetch.
+_NARROW_BYTES, _SMALL_BYTES = 128, 64 << 10
+_DLPACK_HOST = 1
+
 
 class DeviceScores:
     """A torch tensor of floats, (cases, C) or (batch, steps, C), described as an array would be."""
@@ -31,13 +35,40 @@ class DeviceScores:
             if self.ndim == 2 and some[-1] - some[0] == len(some) - 1:
                 rows = self.tensor[int(some[0]) : int(some[-1]) + 1]
             else:
-                rows = self.tensor[tuple(map(self.put, np.unravel_index(some, self.shape[:-1])))]
+                rows = self.rows(some)
             # torch compares no 8-bit floats.
             yield slice(first, first + count), rows.float() if self.itemsize == 1 else rows
+
+    def rows(self, cases: Array) -> Any:
+        """A copy of some cases' rows, on the device."""
+        return self.tensor[tuple(map(self.put, np.unravel_index(cases, self.shape[:-1])))]
 
     def put(self, values: Array) -> Any:
         """A copy of an array, beside the scores."""
         return sys.modules["torch"].tensor(values, device=self.tensor.device)
+
+
+def left_on_device(scores: Any) -> DeviceScores | None:
+    """These scores, if they are a matrix of floats that is better ranked where it is."""
+    if (torch := sys.modules.get("torch")) is None:
+        return None
+    if not isinstance(scores, torch.Tensor):
+        try:
+            if scores.__dlpack_device__()[0] == _DLPACK_HOST:
+                return None
+            scores = torch.from_dlpack(scores)
+        except Exception:  # It is no array, or spans several devices, or torch lacks its device.
+            return None
+    if _is_on_host(scores) or scores.layout is not torch.strided or scores.is_nested:
+        return None
+    if scores.ndim < 2 or not scores.is_floating_point() or scores.nbytes <= _SMALL_BYTES:
+        return None
+    wide = scores.shape[-1] * scores.element_size() > _NARROW_BYTES
+    return DeviceScores(scores) if wide else None
+
+
+def _is_on_host(tensor: Any) -> bool:
+    return bool(tensor.is_cpu)
 
 
 def fetch(tensor: Any) -> Array:
@@ -49,6 +80,13 @@ def fetch(tensor: Any) -> Array:
     eight_bits = tensor.is_floating_point() and tensor.element_size() == 1
     values: Array = (tensor.float() if eight_bits else tensor).numpy(force=True)
     return values
+
+
+def pick_rows(scores: Any, cases: Array) -> Any:
+    """The rows of some cases of a matrix, which may have been left in place."""
+    if isinstance(scores, DeviceScores):
+        return DeviceScores(scores.rows(cases))
+    return scores[np.unravel_index(cases, scores.shape[:-1])]
 
 
 def flatten_scores(batch: Batch) -> None:

@@ -122,7 +122,8 @@ def _matches(keys: Array, start: int, length: int, answer: int) -> int:
     while length - block > lanes:
         bits |= equal_keys(keys, start + block, lanes, MIDDLE, answer) << block
         block += lanes
-    return bits | equal_keys(keys, start + block, length - block, MIDDLE, answer) << block
+    bits |= equal_keys(keys, start + block, length - block, MIDDLE, answer) << block
+    return bits
 
 
 @inlined

@@ -19,7 +19,7 @@ def test_the_best_place_in_lists_of_every_length(dtype):
 def test_the_best_place_in_sliced_steps(dtype):
     scores = np.random.default_rng(0).integers(-90, 90, (5, 41, 2001)).astype(dtype)[:, 1:, 1:]
     cases = np.arange(0, 200, 3)
-    found = best_places(read_batch(scores, keep_steps=True), cases)
+    found = best_places(read_batch(scores, in_place=True), cases)
     assert found.tolist() == scores.argmax(-1).ravel()[cases].tolist()
 
 

@@ -1,5 +1,6 @@
 """The only validator: the arguments of `update` and `update_labels` to a Batch or LateLabels."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,16 +15,19 @@ from stream_topk.batch.batch import (
     StratumValues,
     as_list,
 )
+from stream_topk.batch.device import flatten_scores, left_on_device
+from stream_topk.batch.read.column_names import classes_of, column_names
 from stream_topk.batch.read.containers import flatten, is_column, is_many, is_nested, plain
 from stream_topk.batch.read.forms import Shape, read_candidates, read_ranks
 from stream_topk.batch.read.labels import as_positions, comparable_with, read_answers
 from stream_topk.batch.read.times import read_time
-from stream_topk.batch.read.values import read_case_ids, read_strata
+from stream_topk.batch.read.values import read_case_ids, read_ids, read_strata
 from stream_topk.errors import InputError
 from stream_topk.settings.names import ALL
 
 MAX_NAME_LENGTH = 200
 
+_MOST_AXES = 8
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 
 
@@ -35,9 +39,13 @@ def read_batch(
     by: Any = None,
     time: Any = None,
     ids: Any = None,
-    keep_steps: bool = False,
+    in_place: bool = False,
 ) -> Batch:
-    """Check one batch. `keep_steps` leaves a sliced (batch, steps, C) matrix uncopied, in 3-D."""
+    """Check one batch.
+
+    With `in_place`, a matrix is never copied whole: a slice such as logits[:, :-1] stays in 3-D,
+    and one on an accelerator stays there. `flatten_scores` undoes both.
+    """
     shape: Shape
     if (
         type(scores) is np.ndarray
@@ -47,22 +55,22 @@ def read_batch(
         and scores.ndim == 2
         and scores.size
         and labels.dtype is _INT64
-        and (scores.dtype is _FLOAT32 or scores.dtype.kind == "f")
+        and (scores.dtype is _FLOAT32 or scores.dtype.char in "efd")
         and labels.shape == (shape := (len(scores),))
     ):
         # The commonest call is already in a Batch's form, and is often only one case.
         batch = Batch(shape[0], scores, Labels(labels))
     else:
-        batch, shape = _read_cases(plain(scores), plain(labels), plain(candidates), plain(ranks))
-        if batch.scores is not None and batch.scores.ndim == 3 and not keep_steps:
-            batch.scores = batch.scores.reshape(batch.size, batch.scores.shape[-1])
+        batch, shape = _read_cases(scores, labels, candidates, ranks, ids, in_place)
+        if not in_place:
+            flatten_scores(batch)
     if by is not None:
         batch.by = _read_by(by, shape)
     if time is not None:
-        time = plain(time)
+        time = plain(time, "time")
         batch.time = read_time(_per_case(time, "time", shape) if is_many(time) else time)
     if ids is not None:
-        ids = plain(ids)
+        ids = plain(ids, "ids")
         ids = _per_case(ids if is_many(ids) else [ids], "ids", shape)
         batch.ids = read_case_ids(ids)[0]
     return batch
@@ -70,7 +78,8 @@ def read_batch(
 
 def read_labels(ids: Any, labels: Any, replace: bool = False) -> LateLabels:
     """Check labels that travel apart from their cases."""
-    ids, labels = plain(ids), plain(labels)
+    ids = plain(ids, "ids")
+    labels = plain(labels, "labels") if is_many(ids) else labels
     if ids is None or labels is None:
         raise InputError("give both ids and labels", "ids" if ids is None else "labels")
     if not is_many(ids):
@@ -84,18 +93,37 @@ def read_labels(ids: Any, labels: Any, replace: bool = False) -> LateLabels:
     return LateLabels(text, _read_answers(labels, shape), bool(replace))
 
 
-def _read_cases(scores: Any, labels: Any, candidates: Any, ranks: Any) -> tuple[Batch, Shape]:
+def _read_cases(
+    given: Any, labels: Any, candidates: Any, ranks: Any, ids: Any, in_place: bool
+) -> tuple[Batch, Shape]:
     if ranks is not None:
-        if scores is not None or candidates is not None or labels is not None:
+        if given is not None or candidates is not None or labels is not None:
             raise InputError("give ranks alone, or scores or candidates with labels", "ranks")
-        return read_ranks(ranks)
-    if scores is None and candidates is None:
+        return read_ranks(plain(ranks, "ranks"))
+    if given is None and candidates is None:
         raise InputError("give scores, candidates or ranks", "scores")
-    batch, shape = read_candidates(scores, candidates)
+    columns = None if type(given) is list else column_names(given, labels, candidates)
+    labels, candidates = plain(labels, "labels"), plain(candidates, "candidates")
+    if in_place and (elsewhere := _elsewhere(given, candidates)) is not None:
+        # Checks need only the shape, which an array of no memory can have.
+        scores = np.broadcast_to(np.float32(0), given.shape)
+        batch, shape = read_candidates(scores, candidates, True)
+        batch.scores = elsewhere
+    else:
+        scores, each = plain(given, "scores"), ids if labels is None else labels
+        several = hasattr(each, "__len__") and not isinstance(each, str | Mapping) and len(each) > 1
+        batch, shape = read_candidates(scores, candidates, several)
     if labels is None:
         answers = Labels(np.full(batch.size, NO_LABEL), None, np.zeros(batch.size, bool))
     else:
-        answers = _read_answers(labels, shape)
+        try:
+            answers = _read_answers(labels, shape)
+        except InputError:
+            if batch.offsets is None:
+                _check_class_axis(_shape_of(scores), _shape_of(labels))
+            raise
+    if columns is not None and batch.offsets is None:
+        batch.candidates = classes_of(columns, batch.candidates, answers)
     if batch.candidates is None:
         assert batch.scores is not None
         batch.labels = as_positions(answers, batch.scores.shape)
@@ -108,6 +136,38 @@ def _read_cases(scores: Any, labels: Any, candidates: Any, ranks: Any) -> tuple[
     return batch, shape
 
 
+def _elsewhere(scores: Any, candidates: Any) -> Any:
+    """Scores on a device, unless they have to meet candidates that are on the host."""
+    if type(scores) in (list, np.ndarray) or (elsewhere := left_on_device(scores)) is None:
+        return None
+    if candidates is None:
+        return elsewhere
+    are_names = is_many(candidates) and len(candidates) and not is_nested(candidates)
+    return elsewhere if are_names and read_ids(candidates, "candidates", None)[1] is None else None
+
+
+def _shape_of(values: Any) -> Shape:
+    """The shape of an array, or that of nested lists going by their first items."""
+    lengths: list[int] = []
+    while isinstance(values, list | tuple) and values and len(lengths) < _MOST_AXES:
+        lengths.append(len(values))
+        values = values[0]
+    return *lengths, *getattr(values, "shape", ())
+
+
+def _check_class_axis(scores: Shape, labels: Shape) -> None:
+    """Refuse scores whose labels would fit if the classes were on another axis than the last."""
+    if labels == scores[:-1]:
+        return
+    for axis in range(len(scores) - 1):
+        if labels == scores[:axis] + scores[axis + 1 :]:
+            raise InputError(
+                f"their shape is {scores} and that of the labels {labels}, so the class axis is"
+                f" axis {axis}; it must be the last, as with moveaxis(scores, {axis}, -1)",
+                "scores",
+            )
+
+
 def _read_answers(labels: Any, shape: Shape) -> Labels:
     if not is_many(labels):
         labels = [labels]
@@ -116,7 +176,7 @@ def _read_answers(labels: Any, shape: Shape) -> Labels:
 
 def _read_by(by: Any, shape: Shape) -> dict[str, StratumValues]:
     if type(by) is not dict:
-        if not isinstance(by, Mapping) and not hasattr(by, "columns"):
+        if hasattr(by, "collect") or not (isinstance(by, Mapping) or hasattr(by, "columns")):
             raise InputError('map names to values, as in by={"region": regions}', "by")
         by = {name: by[name] for name in getattr(by, "column_names", getattr(by, "columns", by))}
     if len(by) > MAX_DIMENSIONS:
@@ -131,7 +191,7 @@ def _read_by(by: Any, shape: Shape) -> dict[str, StratumValues]:
             )
         if type(values) is not str:
             argument = f"by[{name!r}]"
-            values = plain(values)
+            values = plain(values, argument)
             if isinstance(values, Mapping):
                 raise InputError("give one value, or one per case, not a mapping", argument)
             if is_many(values):
@@ -153,7 +213,7 @@ def _per_case(values: Any, argument: str, shape: Shape, lists: bool = False) -> 
         if not lists:
             each = np.repeat(np.arange(shape[0]), np.prod(shape[1:]))
             values = [values[i] for i in each] if isinstance(values, list) else values[each]
-    size = shape[0] if len(shape) == 1 else int(np.prod(shape))
+    size = shape[0] if len(shape) == 1 else math.prod(shape)
     if len(values) != size:
         hint = "" if shape else " (flat scores or candidates are one case; nest them for more)"
         raise InputError(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import Array, Batch
+from stream_topk.batch.batch import BFLOAT16, Array, Batch
 from stream_topk.batch.outcome import (
     ABOVE,
     ABSENT,
@@ -21,6 +21,7 @@ from stream_topk.batch.outcome import (
     UNKNOWN_SIZE,
 )
 from stream_topk.batch.read.containers import flatten, is_column, is_many, is_nested
+from stream_topk.batch.read.entries import split_entries
 from stream_topk.batch.read.values import as_floats, plain_rectangle, read_ids, read_numbers
 from stream_topk.errors import InputError
 from stream_topk.spelling import is_null
@@ -31,6 +32,7 @@ Shape = tuple[int, ...]
 def read_ranks(ranks: Any) -> tuple[Batch, Shape]:
     values = read_numbers(ranks if is_many(ranks) else [ranks], "ranks", None, np.inf)
     shape = values.shape if is_many(ranks) else ()
+    values = as_floats(values) if values.dtype == BFLOAT16 else values
     if values.dtype.kind not in "fiu":
         raise InputError("give whole numbers from 1", "ranks", 0)
     values = values.ravel().astype(np.float64, copy=False)
@@ -49,7 +51,17 @@ def read_ranks(ranks: Any) -> tuple[Batch, Shape]:
     return Batch(len(values), outcomes=outcomes), shape
 
 
-def read_candidates(scores: Any, candidates: Any) -> tuple[Batch, Shape]:
+def read_candidates(scores: Any, candidates: Any, several: bool) -> tuple[Batch, Shape]:
+    """`several` says that other arguments speak of more than one case."""
+    if _are_rectangles(scores, candidates):
+        flat, offsets, _ = flatten(candidates)
+        ids = read_ids(flat, "candidates", offsets)[0]
+        return Batch(len(scores), scores.reshape(-1), None, ids, offsets), scores.shape[:1]
+    if scores is None or candidates is None:
+        argument, given = ("scores", scores) if candidates is None else ("candidates", candidates)
+        if entries := split_entries(given, argument, several):
+            batch, shape = _read_lists(entries.scores, entries.candidates)
+            return batch, () if entries.bare else shape
     if candidates is None and are_maps(scores):
         bare = isinstance(scores, Mapping)
         candidates, scores = split_maps([scores] if bare else scores)
@@ -63,6 +75,16 @@ def read_candidates(scores: Any, candidates: Any) -> tuple[Batch, Shape]:
     if scores is None and _are_names(candidates):
         return _read_lists(None, [candidates])[0], ()
     return _read_lists(scores, candidates)
+
+
+def _are_rectangles(scores: Any, candidates: Any) -> bool:
+    """Whether these are arrays such as topk gives, which need no further check."""
+    return (
+        type(scores) is type(candidates) is np.ndarray
+        and scores.ndim == 2
+        and scores.shape == candidates.shape
+        and scores.dtype.kind + candidates.dtype.kind == "fi"
+    )
 
 
 def _are_names(candidates: Any) -> bool:
@@ -177,6 +199,9 @@ def _cut(lists: Any, argument: str) -> tuple[Any, Array]:
         raise InputError("give one list per case", argument, 0)
     if not is_nested(lists):
         return [], np.zeros(len(lists) + 1, np.int64)
+    if isinstance(lists, list) and not {set, frozenset}.isdisjoint(map(type, lists)):
+        row = next(row for row, each in enumerate(lists) if isinstance(each, set | frozenset))
+        raise InputError("a set has no order; give a list", argument, row)
     flat, offsets, _ = flatten(lists)
     if not isinstance(flat, list) and is_nested(flat):
         raise InputError("give one flat list per case", argument, 0)

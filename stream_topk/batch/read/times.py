@@ -24,7 +24,7 @@ def read_time(value: Any, argument: str = "time") -> int | Array:
     """One time, or one per case, from datetimes, ISO text or epoch numbers. No zone means UTC."""
     if type(value) in (float, int) and 0 <= value < 1e11:
         return cast(int, round(value * MICROSECONDS))
-    value = plain(value)
+    value = plain(value, argument)
     if not is_many(value):
         return int(_read_times([value], argument, per_case=False)[0])
     return _read_times(value, argument, per_case=True)
@@ -32,9 +32,7 @@ def read_time(value: Any, argument: str = "time") -> int | Array:
 
 def _read_times(values: Any, argument: str, per_case: bool) -> Array:
     if is_column(values):
-        readable = (
-            values.dtype.is_float() or values.dtype.is_integer() or values.dtype.is_temporal()
-        )
+        readable = values.dtype.is_temporal() or str(values.dtype) in ("Int64", "Float64")
         values = values.to_numpy() if readable else values.to_list()
     if isinstance(values, list) and set(map(type, values)) == {float}:
         values = np.array(values)
@@ -73,7 +71,7 @@ def _one_time(value: Any) -> int:
             value = float(text) if numeric else datetime.fromisoformat(text.upper())
         if isinstance(value, np.datetime64):
             return int(value.astype("M8[us]").view(np.int64))
-        if isinstance(value, Real) and not isinstance(value, bool):
+        if isinstance(value, Real) and not isinstance(value, bool | np.timedelta64):
             number = float(value)
             if 0 <= number < 1e11:
                 return round(number * MICROSECONDS)

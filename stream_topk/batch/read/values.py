@@ -1,21 +1,36 @@
 """Flat runs of scores, ids and strata, each checked and put in the form that a Batch holds."""
 
 import math
-from array import array
+import struct
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from operator import countOf
 from typing import Any, cast
+from uuid import UUID
 
+import msgspec
 import numpy as np
 
-from stream_topk.batch.batch import BFLOAT16, Array, Ids, StratumValues, Text, as_list, case_of
+from stream_topk.batch.batch import (
+    BFLOAT16,
+    MAX_WHOLE_ID,
+    Array,
+    Ids,
+    StratumValues,
+    Text,
+    as_list,
+    case_of,
+)
 from stream_topk.batch.read.containers import chained, is_column, is_many, plain
 from stream_topk.errors import InputError
 from stream_topk.spelling import MISSING, is_null, stratum_text
 
 _LARGEST_EXACT_FLOAT = 2**53
+_PACKED_DOUBLE = 0xCB  # MessagePack writes a float as this byte and eight more
+_FEW_NUMBERS = 200
+_TEXT = (str, bytes, UUID)
+_TEXT_TYPES = ("String", "Categorical", "Enum")
 
 
 def read_numbers(values: Any, argument: str, offsets: Array | None, null: float) -> Array:
@@ -41,16 +56,29 @@ def plain_rectangle(rows: list[Any], most: float = math.inf) -> Array | None:
         return None
     if countOf(map(type, rows), list) < len(rows) or len(set(map(len, rows))) > 1:
         return None
-    numbers = _as_doubles(chained(rows))
+    numbers = _as_doubles(chained(rows) if len(rows) > 1 else first)
     return None if numbers is None else numbers.reshape(len(rows), -1)
 
 
 def _as_doubles(values: list[Any]) -> Array | None:
     """None unless every value is a number. NumPy would also take text, and None as NaN."""
+    if len(values) > _FEW_NUMBERS and type(values[0]) is float:
+        # An encoder reads floats three times as fast as anything that converts each in turn.
+        with suppress(TypeError, ValueError, OverflowError, RecursionError):
+            data = msgspec.msgpack.encode(values)
+            start = 3 if len(values) < 2**16 else 5
+            if data[start::9] == bytes([_PACKED_DOUBLE]) * len(values):
+                return np.ndarray(len(values), ">f8", data, start + 1, 9).astype(np.float64)
+    return _packed(values, "d")
+
+
+def _packed(values: list[Any], code: str) -> Array | None:
+    numbers = np.empty(len(values), np.float64 if code == "d" else np.int64)
     try:
-        return np.frombuffer(array("d", values), np.float64)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
+        struct.Struct(f"{len(values)}{code}").pack_into(numbers.data, 0, *values)
+    except (struct.error, TypeError, ValueError, OverflowError, RuntimeError):
         return None
+    return numbers
 
 
 def as_floats(scores: Array) -> Array:
@@ -68,44 +96,48 @@ def read_ids(values: Any, argument: str, offsets: Array | None) -> tuple[Ids, Ar
     """Integers or text, and which of them are present (None if all). Nulls become 0 or ""."""
     if is_column(values):
         present = values.is_not_null().to_numpy() if values.null_count() else None
-        if values.dtype.is_integer():
+        if _has_numpy_integers(values):
             values = values if present is None else values.fill_null(0)
             return _integers(values.to_numpy()), present
-        if values.dtype.base_type().__name__ in ("String", "Categorical", "Enum"):
+        if values.dtype.base_type().__name__ in _TEXT_TYPES:
             return _text_column(values, ""), present
         values = values.to_numpy() if values.dtype.is_float() else values.to_list()
     if isinstance(values, np.ndarray):
         if values.dtype.kind in "iub":
             return _integers(values), None
-        if values.dtype.kind == "f":
-            present = ~np.isnan(values)
-            values = np.where(present, values, 0).astype(np.float64)
-            bad = (values != np.floor(values)) | (np.abs(values) > _LARGEST_EXACT_FLOAT)
-            if bad.any():
-                raise _not_an_id(values[bad][0].item(), argument, int(bad.argmax()), offsets)
-            return values.astype(np.int64), None if present.all() else present
+        if values.dtype.kind == "f" or values.dtype == BFLOAT16:
+            return _whole_floats(values, argument, offsets)
         values = values.tolist()
     if values and _all_text(values):
         return values, None
-    try:
-        return np.frombuffer(array("q", values), np.int64), None
-    except (TypeError, OverflowError):
-        return _mixed_ids(values, argument, offsets)
+    integers = _packed(values, "q")
+    return _mixed_ids(values, argument, offsets) if integers is None else (integers, None)
 
 
-def read_case_ids(values: Any) -> tuple[Text, Array | None]:
-    """Case ids as text, so that 7 and "7" are one case and "007" is another."""
-    if isinstance(values, list) and not _all_text(values):
-        values = [None if is_null(value) else stratum_text(plain(value)) for value in values]
-    elif isinstance(values, np.ndarray) and values.dtype.kind in "iu":
-        return list(map(str, values.tolist())), None
-    elif is_column(values) and values.dtype.is_integer():
+def read_case_ids(values: Any) -> tuple[Ids, Array | None]:
+    """Case ids, such that 7 and "7" are one case and "007" is another.
+
+    They stay integers if all are, and small enough to be their own keys. Otherwise they are text.
+    """
+    if is_column(values) and str(values.dtype) in ("UInt64", "Int128", "UInt128"):
         values = values.cast(str)
+    if isinstance(values, list) and not _all_text(values):
+        integers = _packed(values, "q") if countOf(map(type, values), int) == len(values) else None
+        values = list(map(_id_text, values)) if integers is None else integers
+    if isinstance(values, np.ndarray) and values.dtype.kind == "u" and values.itemsize == 8:
+        values = values if values.max(initial=0) <= MAX_WHOLE_ID else values.astype(str)
+    elif is_column(values) and values.dtype.is_object():
+        return read_case_ids(values.to_list())
     ids, present = read_ids(values, "ids", None)
-    if isinstance(ids, np.ndarray):
-        text = ids.astype(str)
-        ids = as_list(text if present is None else np.where(present, text, ""))
-    return ids, present
+    if not isinstance(ids, np.ndarray):
+        return ids, present
+    if (
+        present is None
+        and -MAX_WHOLE_ID <= ids.min(initial=0) <= ids.max(initial=0) <= MAX_WHOLE_ID
+    ):
+        return ids.astype(np.int64, copy=False), None
+    text = ids.astype(str)
+    return as_list(text if present is None else np.where(present, text, "")), present
 
 
 def read_strata(values: Any, argument: str) -> StratumValues:
@@ -113,13 +145,15 @@ def read_strata(values: Any, argument: str) -> StratumValues:
     if not is_many(values):
         return values if type(values) in (int, float) else stratum_text(values)
     if is_column(values):
-        if values.dtype.is_float() or (values.dtype.is_integer() and not values.null_count()):
+        if values.dtype.is_float() or (_has_numpy_integers(values) and not values.null_count()):
             numbers: Array = values.to_numpy()
             return numbers
-        if values.dtype.is_object() or values.dtype.is_temporal() or values.dtype.is_decimal():
-            return read_strata(values.to_list(), argument)
-        return _text_column(values, MISSING)
+        kind = values.dtype.base_type().__name__
+        if kind in (*_TEXT_TYPES, "Boolean") or values.dtype.is_integer():
+            return _text_column(values, MISSING)
+        return read_strata(values.to_list(), argument)
     if isinstance(values, np.ndarray):
+        values = as_floats(values) if values.dtype == BFLOAT16 else values
         if values.dtype.kind in "iufU":
             return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
         if values.dtype.kind == "b":
@@ -138,6 +172,32 @@ def read_strata(values: Any, argument: str) -> StratumValues:
     return list(map(stratum_text, values))
 
 
+def _whole_floats(
+    values: Array, argument: str, offsets: Array | None
+) -> tuple[Array, Array | None]:
+    """Ids that were kept as floats, with NaN for null, as long as their type tells them apart."""
+    digits = 8 if values.dtype == BFLOAT16 else min(np.finfo(values.dtype).nmant + 1, 53)
+    values = as_floats(values).astype(np.float64, copy=False)
+    present = ~np.isnan(values)
+    values = np.where(present, values, 0)
+    if (bad := (values != np.floor(values)) | np.isinf(values)).any():
+        raise _not_an_id(values[bad][0].item(), argument, int(bad.argmax()), offsets)
+    if (bad := np.abs(values) >= 2**digits).any():
+        problem = (
+            f"{values[bad][0]:.0f} is too large to be exact in its type of float; give integers"
+        )
+        raise InputError(problem, argument, case_of(int(bad.argmax()), offsets))
+    return values.astype(np.int64), None if present.all() else present
+
+
+def _id_text(value: Any) -> str | None:
+    return None if is_null(value) else stratum_text(plain(value))
+
+
+def _has_numpy_integers(column: Any) -> bool:
+    return bool(column.dtype.is_integer()) and "128" not in str(column.dtype)
+
+
 def _all_text(values: list[Any]) -> bool:
     try:
         "".join(values)  # The quickest check of every item. It lets subclasses of str through.
@@ -152,7 +212,7 @@ def _text_column(column: Any, null: str) -> Text:
 
 
 def _numeric_column(column: Any, null: float) -> Any:
-    if column.dtype.is_float() or column.dtype.is_integer():
+    if column.dtype.is_float() or _has_numpy_integers(column):
         if not column.null_count():
             return column.to_numpy()
         return (
@@ -178,14 +238,16 @@ def _integers(values: Array) -> Array:
 
 def _mixed_ids(values: list[Any], argument: str, offsets: Array | None) -> tuple[Ids, Array | None]:
     present = ~np.fromiter(map(is_null, values), bool, len(values))
-    text = isinstance(plain(values[int(present.argmax())]), str | bytes)
+    text = isinstance(plain(values[int(present.argmax())]), _TEXT)
     cleaned: list[Any] = ["" if text else 0] * len(values)
     for index in np.flatnonzero(present).tolist():
         value = plain(values[index])
         whole = isinstance(value, Integral | np.bool_) or (
-            isinstance(value, float | np.floating) and value.is_integer()
+            isinstance(value, float | np.floating | Decimal)
+            and abs(float(value)) < _LARGEST_EXACT_FLOAT
+            and value == int(value)
         )
-        if text and isinstance(value, str | bytes):
+        if text and isinstance(value, _TEXT):
             cleaned[index] = stratum_text(value)
         elif not text and whole and -(2**63) <= int(value) < 2**64:
             cleaned[index] = (int(value) + 2**63) % 2**64 - 2**63
