@@ -32,10 +32,8 @@ class DeviceScores:
         count = max(1, PIECE_SCORES // self.shape[-1])
         for first in range(0, len(cases), count):
             some = cases[first : first + count]
-            if self.ndim == 2 and some[-1] - some[0] == len(some) - 1:
-                rows = self.tensor[int(some[0]) : int(some[-1]) + 1]
-            else:
-                rows = self.rows(some)
+            run = _run_of(some) if self.ndim == 2 else None
+            rows = self.tensor[run] if run else self.rows(some)
             # torch compares no 8-bit floats.
             yield slice(first, first + count), rows.float() if self.itemsize == 1 else rows
 
@@ -83,10 +81,18 @@ def fetch(tensor: Any) -> Array:
 
 
 def pick_rows(scores: Any, cases: Array) -> Any:
-    """The rows of some cases of a matrix, which may have been left in place."""
+    """The rows of the rising `cases` of a matrix, which may have been left in place."""
     if isinstance(scores, DeviceScores):
         return DeviceScores(scores.rows(cases))
-    return scores[np.unravel_index(cases, scores.shape[:-1])]
+    if scores.ndim > 2:
+        return scores[np.unravel_index(cases, scores.shape[:-1])]
+    return scores[_run_of(cases) or cases]
+
+
+def _run_of(cases: Array) -> slice | None:
+    """The rising `cases` as a slice, which needs no copy, if they follow each other."""
+    unbroken = len(cases) and cases[-1] - cases[0] == len(cases) - 1
+    return slice(int(cases[0]), int(cases[-1]) + 1) if unbroken else None
 
 
 def flatten_scores(batch: Batch) -> None:

@@ -12,6 +12,7 @@ from stream_topk.batch.device import DeviceScores
 from stream_topk.batch.read.arguments import read_batch
 from stream_topk.metrics.estimate.signals import signals_of
 from stream_topk.metrics.ranking.outcomes import best_places, fill_best, rank
+from tests.daemons import Embedded
 from tests.kernels.rows import awkward_rows
 from tests.oracle import assert_agrees, judge
 
@@ -107,16 +108,16 @@ def model(cases, columns):
 @pytest.mark.parametrize("late", [False, True])
 def test_update_agrees_with_the_oracle_and_with_the_host(fetched, late):
     def run(scores):
-        evaluator, ids = Evaluator(diagnose=True, estimate=True), np.arange(40)
-        evaluator.update(scores, None if late else labels, ids=ids, time=1.8e9)
+        evaluator, ids = Evaluator(diagnose=True, estimate=True), np.arange(40).reshape(4, 10)
+        evaluator.update(scores, None if late else labels, ids=ids if late else None, time=1e9)
         evaluator.update_labels(ids, labels)
         return evaluator
 
     tensor, labels, judged = model(40, 2000)
-    ours = run(torch.cat([tensor.reshape(4, 10, -1)] * 2, 1)[:, :10]) if not late else run(tensor)
+    ours = run(torch.cat([tensor.reshape(4, 10, -1)] * 2, 1)[:, :10])
     assert 0 < sum(fetched) < tensor.numel() / 15
     assert_agrees(ours.snapshot(), judged)
-    theirs = run(tensor.detach().float().numpy())
+    theirs = run(tensor.detach().float().numpy().reshape(4, 10, -1))
     assert ours.confusions().equals(theirs.confusions())
     assert ours.misses().equals(theirs.misses())
 
@@ -148,3 +149,14 @@ def test_another_library_is_ranked_through_dlpack(fetched):
     evaluator.update(Foreign(), labels)
     assert_agrees(evaluator.snapshot(), judged)
     assert sum(fetched) < 10 * len(labels)
+
+
+def test_a_producer_sends_what_it_found_on_the_device(fetched, tmp_path):
+    tensor, labels, judged = model(40, 2000)
+    with Embedded(tmp_path) as daemon:
+        with Producer(daemon.address) as producer:
+            producer.send(tensor[:20], labels[:20])
+            producer.send(tensor[20:], ids=np.arange(20))
+            producer.send_labels(np.arange(20), labels[20:])
+        assert_agrees(daemon.wait_for_cases(40), judged)
+    assert 0 < sum(fetched) < tensor.numel() / 15
