@@ -89,20 +89,21 @@ def device_best(scores: DeviceScores, cases: Array, depth: int) -> tuple[Array, 
 def device_summary(scores: DeviceScores, cases: Array, depth: int) -> list[Array]:
     """What signals are made from, for each case.
 
-    These are the best `depth` scores, of which the first is NaN if any score is; the best place;
-    the number of candidates; whether one is negative; and, over the others, the sum of the scores
-    and that of exp(score - best).
+    These are the best `depth` scores, of which the first is NaN for a NaN or empty case; the best
+    place; the number of candidates; whether one is negative; and, over the others, the sum of the
+    scores and that of exp(score - best).
     """
     columns, depth = _columns(scores), min(depth, scores.shape[-1])
 
     def summarise(_: slice, rows: Any) -> list[Any]:
         rows = rows.float() if scores.itemsize < 4 else rows
-        top, places = rows.topk(depth)  # It puts NaN first.
-        real, rest = rows > -math.inf, rows.scatter(1, places, -math.inf)
+        top, places = rows.topk(depth)
+        real, rest = rows != -math.inf, rows.scatter(1, places, -math.inf)
         sums = rest.nan_to_num(neginf=0).sum(1), (rest - top[:, :1]).exp().sum(1)
         return [top, _best_place(rows, columns), _total(real), (real & (rows < 0)).any(1), *sums]
 
     found = _over_pieces(scores, cases, summarise)
+    found[0][found[1] < 0, 0] = np.nan
     kinds = np.float64, np.int64, np.int64, bool, np.float64, np.float64
     return [values.astype(kind) for values, kind in zip(found, kinds, strict=True)]
 
