@@ -60,6 +60,12 @@ def compare(a: Paths, b: Paths, **options: Any) -> pl.DataFrame:
     `options` are the settings of `Evaluator` and the fields of `Layout`, as for `evaluate`. Cases
     are paired by id, or by row without ids. `difference` is b's accuracy minus a's, and `verdict`
     is "better", "worse" or "undecided", allowing for the number of rows.
+
+    >>> import polars as pl
+    >>> pl.DataFrame({"id": range(50), "rank": [1] * 30 + [2] * 20}).write_csv("a.csv")
+    >>> pl.DataFrame({"id": range(50), "rank": [1] * 42 + [2] * 8}).write_csv("b.csv")
+    >>> compare("a.csv", "b.csv", k=1).select("only_a", "only_b", "difference", "verdict").row(0)
+    (0.0, 12.0, 0.24, 'better')
     """
     rows, summary = compare_files(a, b, options)
     for note in summary.notes:
@@ -115,7 +121,8 @@ class _FilePairs:
             if chunk.late or not chunk.size:
                 continue
             with chunk.located():
-                batch = read_batch(**{**chunk.keywords, "ids": None})
+                keywords: dict[str, Any] = chunk.keywords | {"ids": None}
+                batch = read_batch(**keywords)
                 batch = without_ignored(batch, settings.ignore_label)
                 if batch.labels is not None:
                     batch.labels = right_answers(batch.labels, settings.min_grade)

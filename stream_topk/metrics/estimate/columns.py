@@ -1,5 +1,7 @@
 """The estimate as columns of a snapshot, with the reason wherever it is null."""
 
+from itertools import pairwise
+
 import numpy as np
 import polars as pl
 
@@ -39,6 +41,7 @@ _REASONS = pl.Series(
     ]
 )
 _GIVEN, _NO_CASES, _NO_SCORES, _NO_PLACE, _NOT_SAMPLED, _FEW_LABELS = range(len(_REASONS))
+_NEARLY_ALL = 0.8
 _UNLEARNED_DOUBT = 1.0
 """In log-odds: how far the first labels may be from the rest, before any period has matured."""
 _LEARNED_DOUBT = 0.4
@@ -126,7 +129,6 @@ class Estimator:
         n, pending = tallies[:, N], tallies[:, N_PENDING]
         hits = np.minimum(tallies[:, RANKS + places], n[:, None])
         known = Known(hits, n, tallies[:, N_INVALID], tallies[:, CASES].sum(1) - n)
-        # Cases that no label is due for are taken to have been passed over at random.
         waiting = (pending / known.unlabelled)[:, None]
         bias = waiting * waiting_bias(self._matured[places], pending / np.maximum(n + pending, 1))
         doubt = np.hypot(_LEARNED_DOUBT * bias, _UNLEARNED_DOUBT * self._unmatured * waiting)
@@ -136,7 +138,7 @@ class Estimator:
             teachers.counts[able],
             self.state.settings.confidence,
             teachers.self_taught[able],
-            LabelOrder(bias, doubt),
+            LabelOrder(waiting, bias, doubt),
         )
 
 
@@ -145,11 +147,34 @@ def estimate_columns(
 ) -> dict[str, Array]:
     """Columns with a row for each stratum of each window. Finish with `with_estimate_notes`."""
     estimator = Estimator(state, run, now)
-    read = [estimator.of_window(name, now, rows, tallies) for name, tallies in windows.items()]
-    figures, reasons = (np.concatenate(part, -2) for part in zip(*read, strict=True))
+    read = {name: estimator.of_window(name, now, rows, windows[name]) for name in windows}
+    for inner, outer in pairwise([*sorted(state.settings.windows, key=bucket_width), ALL]):
+        _carry_over(read[inner][0], windows[inner], read[outer][0], windows[outer])
+    figures, reasons = (np.concatenate(part, -2) for part in zip(*read.values(), strict=True))
     return dict(zip(ESTIMATE_COLUMNS, figures, strict=True)) | {"estimate_note": reasons}
 
 
 def with_estimate_notes(snapshot: pl.DataFrame) -> pl.DataFrame:
     """Put words for the numbers in `estimate_note`."""
     return snapshot.with_columns(estimate_note=_REASONS.gather(snapshot["estimate_note"]))
+
+
+def _carry_over(inner: Array, inner_tallies: Array, outer: Array, outer_tallies: Array) -> None:
+    """Where a shorter window holds nearly all of a row's unlabelled cases, take its rate for them.
+
+    Its labels are of their own time, while the longer window's may be from before an incident.
+    """
+    (cases, unlabelled, hits), (all_cases, all_unlabelled, all_hits) = (
+        _totals(tallies, inner.shape[-1]) for tallies in (inner_tallies, outer_tallies)
+    )
+    with np.errstate(invalid="ignore", divide="ignore"):
+        rate = ((inner * cases - hits) / unlabelled).clip(0, 1)
+        carried = (all_hits + rate * all_unlabelled) / all_cases
+    wanted = (unlabelled > _NEARLY_ALL * all_unlabelled) & ~np.isnan(carried + outer)
+    outer[wanted] = carried[wanted]
+
+
+def _totals(tallies: Array, k_count: int) -> tuple[Array, Array, Array]:
+    """Cases, unlabelled cases and hits."""
+    cases, n = tallies[:, CASES].sum(1, keepdims=True), tallies[:, [N]]
+    return cases, cases - n, np.minimum(tallies[:, RANKS:][:, :k_count], n)

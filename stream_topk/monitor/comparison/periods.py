@@ -28,9 +28,9 @@ class Periods:
 
     def add(self, cases: Array, side: int, sign: int) -> None:
         periods, rows = cases["time"] // (PERIOD_SECONDS * MICROSECONDS), cases["rows"]
-        values = np.zeros((len(cases), 2, 1 + self._k_count))
-        values[:, side, 0], values[:, side, 1:] = sign, sign * cases["hits"]
-        values = values.reshape(len(cases), -1)
+        sides = np.zeros((len(cases), 2, 1 + self._k_count))
+        sides[:, side, 0], sides[:, side, 1:] = sign, sign * cases["hits"]
+        values = sides.reshape(len(cases), -1)
         self.open.add(np.stack([periods, np.zeros_like(periods)], 1), values)
         for name in np.flatnonzero(rows.any(0)):
             chosen = rows[:, name] > 0

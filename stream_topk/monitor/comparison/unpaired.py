@@ -36,7 +36,7 @@ class UnpairedCases:
 
     def waiting(self) -> Array:
         used = self.ring[: self.added]
-        return used[used["sign"] > 0]  # type: ignore[no-any-return]
+        return used[used["sign"] > 0]
 
     def take(self, cases: Array, side: int, sign: int) -> tuple[Array, Array]:
         """Which of `cases` have one waiting with their id and this side and sign; and those."""
