@@ -103,7 +103,8 @@ def device_summary(scores: DeviceScores, cases: Array, depth: int) -> list[Array
         return [top, _best_place(rows, columns), _total(real), (real & (rows < 0)).any(1), *sums]
 
     found = _over_pieces(scores, cases, summarise)
-    found[0][found[1] < 0, 0] = np.nan
+    top, best = found[:2]
+    top[best < 0, 0], best[best < 0] = np.nan, 0
     kinds = np.float64, np.int64, np.int64, bool, np.float64, np.float64
     return [values.astype(kind) for values, kind in zip(found, kinds, strict=True)]
 
