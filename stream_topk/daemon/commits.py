@@ -23,6 +23,7 @@ TICK_SECONDS = 1.0
 """Also the longest that a change waits for its commit."""
 RETRY_SECONDS = 0.5
 
+_LOOK_SECONDS = 0.1
 log = logging.getLogger("stream_topk.daemon")
 
 
@@ -46,10 +47,11 @@ class Commits:
             except OSError as error:
                 await self._retry(error)
             engine.sockets.note_failed_handshakes()
-            due = time.monotonic() + self._publishing.remaining
-            await _until(
-                engine.urgent, min(max(due, began + QUICKEST_SECONDS), began + TICK_SECONDS)
-            )
+            await _until(engine.urgent, began + QUICKEST_SECONDS)
+            while not (engine.urgent.is_set() or self._publishing.is_due()):
+                if time.monotonic() >= began + TICK_SECONDS:
+                    break
+                await _until(engine.urgent, time.monotonic() + _LOOK_SECONDS)
             if not self._publishing.is_behind():
                 await _until(engine.changed, began + TICK_SECONDS)
 

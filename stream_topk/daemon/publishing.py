@@ -1,7 +1,8 @@
 """The live snapshot: computed along with a commit, and written to snapshot.parquet after it.
 
-One new case costs a whole snapshot, so the pause between two grows with their rows. A large one is
-made sooner while someone asks for it over HTTP, but its file keeps to the slower pace.
+One new case costs a whole snapshot. So a large one waits for enough cases to be worth making, or
+else for a time that grows with its rows. It is made sooner while someone asks for it over HTTP, but
+its file keeps to the slower pace.
 """
 
 import asyncio
@@ -22,8 +23,10 @@ from stream_topk.throttle import Throttle
 
 QUICKEST_SECONDS = 0.2
 SECONDS_PER_ROW, SLOWEST_SECONDS = 1 / 10_000, 60
+ROWS_PER_CASE = 12
+"""About how many rows a case changes: one stratum's, for each usual window and k."""
 
-_REST_PER_SECOND_WORKED, _LONGEST_REST_SECONDS = 5, 2
+_REST_PER_SECOND_WORKED, _LONGEST_REST_SECONDS = 5, 0.5
 _RETRY_SECONDS = 1.0
 log = logging.getLogger("stream_topk.daemon")
 
@@ -35,6 +38,25 @@ class _Shown(NamedTuple):
     frame: pl.DataFrame
 
 
+class _Pace:
+    """When work on a whole snapshot is next worth doing."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._counters = engine.intake.counters
+        self._throttle = Throttle(SECONDS_PER_ROW, 0, SLOWEST_SECONDS)
+        self._enough = 0
+
+    def is_due(self) -> bool:
+        return self._taken() >= self._enough or not self._throttle.remaining
+
+    def done(self, rows: int) -> None:
+        self._throttle.worked(rows)
+        self._enough = self._taken() + (rows // ROWS_PER_CASE if rows > LARGE_SNAPSHOT_ROWS else 0)
+
+    def _taken(self) -> int:
+        return self._counters["cases"] + self._counters["labels"]
+
+
 class Publishing:
     """Makes `engine.snapshot`, and keeps its file current."""
 
@@ -43,27 +65,23 @@ class Publishing:
         self._placeholder = {DEFAULT_STREAM: Evaluator(**engine.config.counting())}
         self._shown: dict[str, _Shown] = {}
         self._rest = Throttle(_REST_PER_SECOND_WORKED, QUICKEST_SECONDS, _LONGEST_REST_SECONDS)
-        self._making = Throttle(SECONDS_PER_ROW, 0, SLOWEST_SECONDS)
-        self._writing = Throttle(SECONDS_PER_ROW, 0, SLOWEST_SECONDS)
+        self._making, self._writing = _Pace(engine), _Pace(engine)
         self._unwritten = True
         self._mark: FileMark = None
         self._disk = ThreadPoolExecutor(1, "stream-topk-sink")
         self._error: str | None = None
         engine.warnings.append(lambda: self._error)
 
-    @property
-    def remaining(self) -> float:
-        """Seconds until the next snapshot may be made."""
-        return max(
-            self._rest.remaining, 0 if self._engine.snapshot_wanted else self._making.remaining
-        )
+    def is_due(self) -> bool:
+        """Whether the next snapshot may be made."""
+        return not self._rest.remaining and (self._engine.snapshot_wanted or self._making.is_due())
 
     def is_behind(self) -> bool:
         return bool(self._engine.intake.touched)
 
     def capture(self, now: float, regardless: bool) -> pl.DataFrame | None:
         """On the worker thread: a new snapshot, if one is due and would differ from the last."""
-        if self.remaining and not regardless:
+        if not (regardless or self.is_due()):
             return None
         began, engine = time.monotonic(), self._engine
         touched, engine.snapshot_wanted = engine.intake.touched, False
@@ -84,9 +102,8 @@ class Publishing:
         if not differs:
             return None
         whole = pl.concat([entry.frame for entry in shown.values()], how="diagonal_relaxed")
-        self._making.worked(whole.height)
-        # Time is a poor measure of a small snapshot: most of it may have gone to the compiler.
-        self._rest.worked((time.monotonic() - began) * (whole.height > LARGE_SNAPSHOT_ROWS))
+        self._making.done(whole.height)
+        self._rest.worked(time.monotonic() - began)
         return whole
 
     def publish(self, frame: pl.DataFrame) -> None:
@@ -104,15 +121,15 @@ class Publishing:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_RETRY_SECONDS):
                         await engine.published.wait()
-            elif self._writing.remaining and engine.snapshot.height > LARGE_SNAPSHOT_ROWS:
-                await asyncio.sleep(min(self._writing.remaining, _RETRY_SECONDS))
+            elif not self._writing.is_due():
+                await asyncio.sleep(QUICKEST_SECONDS)
             elif not await self.write():
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def write(self) -> bool:
         """Write the file now. Returns whether that worked."""
         frame, self._unwritten = self._engine.snapshot, False
-        self._writing.worked(frame.height)
+        self._writing.done(frame.height)
         try:
             await asyncio.wrap_future(self._disk.submit(write_frame, frame, self._path))
         except OSError as error:
