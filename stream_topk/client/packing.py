@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from stream_topk.allowance import Allowance
 from stream_topk.batch.answers import ignoring, without_ignored
 from stream_topk.batch.batch import NO_MISTAKE, Array, Batch, as_list
 from stream_topk.batch.outcome import ABOVE, UNLABELLED
@@ -25,6 +26,9 @@ NARROW_BYTES = 128
 LARGE_BYTES = 256 << 10
 PIECE_BYTES = 8 << 20
 ANY_SHARD = -1
+DIAGNOSED_SCORES = (200_000_000, 50_000_000)
+"""Naming what a miss put first takes a second pass. It is made over so many scores in a burst, and
+then in a second; the confusions of a faster flood are those of a sample of its sends."""
 
 _BYTES_PER_KEPT_CANDIDATE = 12
 _USUAL_TERMS = Terms(0, match=False, dedupe=False)
@@ -48,11 +52,12 @@ def shard_of(case_id: str, shards: int) -> int:
 class Reducer:
     """Turns wide score matrices into outcomes, where that cannot change what the daemon counts."""
 
-    def __init__(self, enabled: bool) -> None:
+    def __init__(self, enabled: bool, sparing: bool = True) -> None:
         self.terms: Terms | None = None
         self.compiled: set[Hashable] = set()
         """The kinds that have been reduced once, and so no longer wait for numba."""
         self.enabled = enabled
+        self._diagnosing = Allowance(*DIAGNOSED_SCORES) if sparing else None
 
     def kind_of(self, batch: Batch) -> Hashable | None:
         """Which compiled code would reduce this batch; None if it should travel as it is."""
@@ -77,7 +82,10 @@ class Reducer:
         reduce, sampler = self._kernels
         terms = self.terms or _USUAL_TERMS
         batch = without_ignored(batch, terms.ignore_label)
-        ranked = reduce(batch, terms.depth, diagnose=terms.diagnose)
+        diagnose = terms.diagnose
+        if diagnose and self._diagnosing and batch.ids is None and batch.scores is not None:
+            diagnose = self._diagnosing.grants(batch.scores.size)
+        ranked = reduce(batch, terms.depth, diagnose=diagnose)
         if self.terms is None:
             # Any of them may be the daemon's ignore_label, which it then applies itself.
             ranked.labels = batch.labels

@@ -33,7 +33,7 @@ class Pieces:
 
     def __init__(self, terms: Terms) -> None:
         self._sends: dict[str, _Send] = {}
-        self._reducer = Reducer(True)
+        self._reducer = Reducer(True, sparing=False)  # All pieces must come out alike.
         self._reducer.terms = terms
 
     def __contains__(self, producer: str) -> bool:
