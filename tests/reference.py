@@ -11,20 +11,6 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 # Its other methods serve the daemon.
 MONITOR_METHODS = {"update", "update_labels", "tick", "finish", "status", "firing", "alerts"}
 MONITOR_METHODS |= {"notifications", "acknowledge", "resolve", "rebaseline", "watch_status"}
-    "update",
-    "update_labels",
-    "tick",
-    "finish",
-    "status",
-    "firing",
-    "alerts",
-    "notifications",
-    "acknowledge",
-    "resolve",
-    "rebaseline",
-    "watch_status",
-    "evaluator",
-]
 INTRODUCTION = """\
 # Python API
 

@@ -110,7 +110,7 @@ class Evaluator:
         [('all', 'all', 0.0), ('region', 'eu', 0.0)]
         """
         state = self._state
-        keep_steps = not state.settings.diagnose
+        keep_steps = not state.settings.diagnose  # A sample of misses picks rows out of the batch.
         state.count(read_batch(scores, labels, candidates, ranks, by, time, ids, keep_steps))
 
     def update_labels(self, ids: Any, labels: Any, replace: bool = False) -> None:

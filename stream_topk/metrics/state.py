@@ -56,7 +56,7 @@ class EvaluatorState:
         self.diagnosing: Allowance | None = None
         """With one, only the batches that it grants are diagnosed."""
         self._undiagnosed = [a for a in self.accumulators.values() if type(a) not in DIAGNOSIS]
-        self._keeps_more = len(self.accumulators) > 1
+        self._only_tallies = len(self.accumulators) == 1 and settings.ignore_label is None
         self.join = Join(settings, *(logs or (MemoryLog(), MemoryLog())))
         self.pending_expired = False
         """All pending cases were expired. Whoever keeps history does the same, and clears this."""
@@ -75,21 +75,21 @@ class EvaluatorState:
 
         Without `remember`, a case that comes with its label cannot be corrected, and costs less.
         """
-        settings = self.settings
-        if settings.ignore_label is not None:
-            batch = without_ignored(batch, settings.ignore_label)
-        graded = batch.labels is not None and batch.labels.grades is not None
-        diagnose = settings.diagnose and (batch.waits or self._diagnoses(batch.size))
-        if self._keeps_more or graded or batch.ids is not None:
-            remember = self.join.allowance.grants(batch) if remember else batch.waits
-            cases = self._in_full(batch, remember, diagnose, signals_of)
-        else:
-            cases = Counted(rank(batch, settings.match, settings.dedupe), NO_ROWS, 0)
+        settings, labels = self.settings, batch.labels
         moment = time.time() if now is None else now
+        if self._only_tallies and batch.ids is None and (labels is None or labels.grades is None):
+            # The commonest call, which is often so small that every Python step shows.
+            cases = Counted(rank(batch, settings.match, settings.dedupe), NO_ROWS, 0)
+            with self.lock:
+                self._place(cases, batch, moment)
+                self.buckets.add(cases)
+            return [cases]
+        batch = without_ignored(batch, settings.ignore_label)
+        diagnose = settings.diagnose and (batch.waits or self._diagnoses(batch.size))
+        remember = self.join.allowance.grants(batch) if remember else batch.waits
+        cases = self._in_full(batch, remember, diagnose, signals_of)
         with self.lock:
-            if batch.by:
-                cases.rows = self.strata.rows(batch.by, batch.size)
-            cases.time = int(moment * MICROSECONDS) if batch.time is None else batch.time
+            self._place(cases, batch, moment)
             if cases.shortlists is None or not remember:
                 return self._add([cases], moment, diagnose)
             self.expire(moment)
@@ -289,6 +289,13 @@ class EvaluatorState:
             cases.clock, cases.strata = buckets.clock, len(self.strata.names)
             buckets.add(cases)
         return buckets
+
+    def _place(self, cases: Counted, batch: Batch, now: float) -> None:
+        """Give ranked cases their strata and times."""
+        if batch.by:
+            cases.rows = self.strata.rows(batch.by, batch.size)
+        cases.clock, cases.strata = int(now * MICROSECONDS), len(self.strata.names)
+        cases.time = cases.clock if batch.time is None else batch.time
 
     def _in_full(
         self,

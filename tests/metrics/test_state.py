@@ -152,3 +152,23 @@ def test_memory_does_not_follow_cases():
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[1] - sizes[0] < 20_000
+
+
+def fuller_sample():
+    """What the frozen file of version 2 holds."""
+    settings = {"windows": ["1h"], "also": "ndcg", "diagnose": True, "estimate": True}
+    evaluator = Evaluator(label_wait="5000w", **settings)
+    scores, names = [[0.6, 0.3, 0.1]] * 3, [["CCO", "CCN", "CC"]] * 3
+    labels, by = [{"CCN": 2, "CC": 1}, {"CCO": 1}, None], {"lab": ["a", "b", "b"], "day": 1}
+    evaluator.update(scores, labels, candidates=names, ids=[1, 2, 3], by=by, time=NOW)
+    return evaluator
+
+
+def test_the_frozen_file_of_version_2_keeps_every_accumulator():
+    frozen, fresh = Evaluator.load(FROZEN.with_name("evaluator-2.topk")), fuller_sample()
+    for evaluator in (frozen, fresh):
+        evaluator.update_labels([3], ["CC"])
+        evaluator.update_labels([2], ["CCN"], replace=True)
+    assert_frame_equal(frozen.snapshot(now=NOW), fresh.snapshot(now=NOW))
+    assert frozen.confusions().rows() == [("CCN", "CCO", 2, 2 / 3), ("CC", "CCO", 1, 1 / 3)]
+    assert sorted(map(int, frozen.misses()["id"])) == [1, 2, 3]

@@ -69,7 +69,11 @@ class TallyBuckets(Summed):
         self.revision += 1
         if not isinstance(time, int):
             time = span_starts(time, self.span_widths())
-        if not isinstance(time, int) or cases.sign < 0 or not self._has_room(cases.strata):
+        if (
+            not isinstance(time, int)
+            or cases.sign < 0
+            or (cases.strata > len(self._dense) and not self._widened(cases.strata))
+        ):
             self._add_scattered(cases, span_starts(time, self.span_widths()))
             return
         if not self._start <= time < self._end:
@@ -134,8 +138,9 @@ class TallyBuckets(Summed):
         if self.history_width:
             self.history.append((times - times % self.history_width, keys, values))
 
-    def _has_room(self, strata: int) -> bool:
-        if len(self._dense) < strata <= _DENSE_NUMBERS // self.width:
+    def _widened(self, strata: int) -> bool:
+        """Make the dense table hold so many strata, unless that would be too large."""
+        if strata <= _DENSE_NUMBERS // self.width:
             self._empty_dense()
             self._dense = np.zeros((strata + strata // 2, self.width))
         return strata <= len(self._dense)
@@ -150,7 +155,8 @@ class TallyBuckets(Summed):
         if self._filled:
             self._filled = False
             rows = np.flatnonzero(self._dense[:, CASES].any(1))
-            self.hold(self._start, *nonzero_entries(self._dense, rows))
+            keys, values = nonzero_entries(self._dense, rows)
+            self.hold(np.full(len(keys), self._start), keys, values)
 
     def _add_scattered(self, cases: Counted, starts: int | Array) -> None:
         """Tally cases by span and stratum: each pair that occurs is a cell of a small table."""
@@ -173,9 +179,9 @@ class TallyBuckets(Summed):
             cells = cells.reshape(-1, count)
             add_cases(tallies, -1, cells, outcomes, self._ties, cases.late, self._alike)
             keys, values = nonzero_entries(tallies, np.arange(len(first)))
-            origin = first[keys[:, 0]]
-            keys[:, 0] = rows[:, part].ravel()[origin]
-            self.hold(times[part][origin % count], keys, cases.sign * values)
+            cell = keys[:, 0].astype(np.int64)
+            keys[:, 0] = rows[:, part].ravel()[first][cell]
+            self.hold(times[part][first % count][cell], keys.copy(), cases.sign * values)
 
     def _by_bucket_and_row(
         self, starts: Array, keys: Array, values: Array

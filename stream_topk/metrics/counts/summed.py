@@ -25,7 +25,7 @@ from stream_topk.settings.counting import Counting
 from stream_topk.settings.names import ALL
 
 _TIME_WORDS = 2
-_MOST_OPEN = 2**17
+_MOST_UNSETTLED = 2**17
 
 
 class Entries(NamedTuple):
@@ -55,6 +55,8 @@ class Summed(Accumulator):
         self.clock = int(time.time() * MICROSECONDS)
         """The time of the latest addition, which tells past buckets from future ones."""
         self._open = Sums(_TIME_WORDS + self.key_words, self.value_count())
+        self._held: list[tuple[Array, Array, Array]] = []
+        self._held_rows = 0
 
     def value_count(self) -> int:
         """The number of sums under one key."""
@@ -71,20 +73,23 @@ class Summed(Accumulator):
         starts = span_starts(cases.time, self.span_widths())
         if entries.cases is not None and not isinstance(starts, int):
             starts = starts[entries.cases]
-        self.hold(starts, entries.keys, entries.values if cases.sign > 0 else -entries.values)
-
-    def hold(self, starts: int | Array, keys: Array, values: Array) -> None:
-        """Add sums to the open table, each under the start of its span."""
-        timed = np.empty((len(keys), _TIME_WORDS + self.key_words), np.int32)
+        timed = np.empty((len(entries.keys), _TIME_WORDS + self.key_words), np.int32)
         timed[:, :_TIME_WORDS] = np.array(starts, np.int64, ndmin=1).view(np.int32).reshape(-1, 2)
-        timed[:, _TIME_WORDS:] = keys
-        self._open.add(timed, values)
-        if len(self._open) > _MOST_OPEN:
-            self._empty_open()
+        timed[:, _TIME_WORDS:] = entries.keys
+        self._open.add(timed, entries.values if cases.sign > 0 else -entries.values)
+        if len(self._open) > _MOST_UNSETTLED:
+            self._spread_held()
+
+    def hold(self, starts: Array, keys: Array, values: Array) -> None:
+        """Keep sums, each with the start of its span, until they are settled."""
+        self._held.append((starts, keys, values))
+        self._held_rows += len(keys)
+        if self._held_rows > _MOST_UNSETTLED:
+            self._spread_held()
 
     def settle(self) -> None:
         """Bring the lifetime, the windows and `recent` up to date."""
-        self._empty_open()
+        self._spread_held()
 
     def tables(self, window: str, now: int) -> list[Sums]:
         """The tables that add up to the lifetime, or to a window that ends at `now`."""
@@ -113,11 +118,11 @@ class Summed(Accumulator):
     def merge(self, other: Self, rows: Array) -> None:
         other.settle()
         self.clock = max(self.clock, other.clock)
-        self.lifetime.add(self.translated(other.lifetime.keys, rows), other.lifetime.values)
+        self.lifetime.adopt(self.translated(other.lifetime.keys, rows), other.lifetime.values)
         for width, window in other.windows.items():
             for number, sums in window.buckets.items():
                 bucket = self.windows[width].bucket(number)
-                bucket.add(self.translated(sums.keys, rows), sums.values)
+                bucket.adopt(self.translated(sums.keys, rows), sums.values)
             self.windows[width].prune(self.clock)
         self._bound()
 
@@ -169,13 +174,19 @@ class Summed(Accumulator):
         """Make room in a lifetime table that has passed its bound."""
         self.lifetime.keep_largest(self.most_in_lifetime // 2)
 
-    def _empty_open(self) -> None:
-        if len(held := self._open):
+    def _spread_held(self) -> None:
+        held, self._held, self._held_rows = self._held, [], 0
+        if len(table := self._open):
             self._open = Sums(_TIME_WORDS + self.key_words, self.value_count())
-            times = held.keys[:, :_TIME_WORDS].copy().view(np.int64).ravel()
-            order = slice(None) if (times == times[0]).all() else times.argsort(kind="stable")
-            keys = np.ascontiguousarray(held.keys[order, _TIME_WORDS:])
-            self.spread(times[order], keys, held.values[order])
+            starts = table.keys[:, :_TIME_WORDS].copy().view(np.int64).ravel()
+            held.append((starts, table.keys[:, _TIME_WORDS:], table.values))
+        if held:
+            times, keys, values = map(np.concatenate, zip(*held, strict=True))
+            if (times[1:] < times[:-1]).any():
+                order = times.argsort()
+                times, keys, values = times[order], keys.take(order, 0), values.take(order, 0)
+            if len(times):
+                self.spread(times, keys, values)
 
     def _bound(self) -> None:
         if len(self.lifetime) > self.most_in_lifetime:

@@ -51,6 +51,17 @@ class Sums:
             )
         self.changed = True
 
+    def adopt(self, keys: Array, values: Array) -> None:
+        """Add the rows of another table. An empty one just copies them, and indexes them later.
+
+        Until then a key may stand twice, which is the same to every reader.
+        """
+        if self._length:
+            self.add(keys, values)
+        else:
+            self._keys, self._values = keys.copy(), values.copy()
+            self._slots, self._length, self.changed = _NO_SLOTS, len(keys), True
+
     def replace(self, keys: Array, values: Array) -> None:
         """Hold these and nothing else."""
         self._keys, self._values = self._keys[:0].copy(), self._values[:0].copy()
