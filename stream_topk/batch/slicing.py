@@ -23,6 +23,7 @@ from stream_topk.batch.columns import (
     columns_of,
     set_column,
 )
+from stream_topk.batch.device import pick_rows
 from stream_topk.batch.read.containers import chained, is_many, offsets_of
 from stream_topk.spelling import stratum_text
 
@@ -130,7 +131,9 @@ def take(batch: Batch, rows: Array) -> Batch:
         places[Axis.SAMPLED] = chosen = np.flatnonzero(np.isin(given["sampled"], rows))
         picked["sampled"] = np.searchsorted(rows, given["sampled"][chosen]).astype(np.int32)
     for column, values in present:
-        if column.axis is not Axis.INDEX:
+        if column.name == "scores" and values.ndim > 1:
+            picked["scores"] = pick_rows(values, rows)
+        elif column.axis is not Axis.INDEX:
             names = are_class_names(column, batch)
             picked[column.name] = values if names else pick(values, places[column.axis])
     part = batch_of(len(rows), picked)

@@ -109,9 +109,7 @@ class Evaluator:
         >>> evaluator.snapshot().select("by", "stratum", "hits").rows()
         [('all', 'all', 0.0), ('region', 'eu', 0.0)]
         """
-        state = self._state
-        keep_steps = not state.settings.diagnose  # A sample of misses picks rows out of the batch.
-        state.count(read_batch(scores, labels, candidates, ranks, by, time, ids, keep_steps))
+        self._state.count(read_batch(scores, labels, candidates, ranks, by, time, ids, True))
 
     def update_labels(self, ids: Any, labels: Any, replace: bool = False) -> None:
         """Give the labels of cases that came, or will come, with these ids and no label.

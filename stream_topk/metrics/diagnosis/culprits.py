@@ -50,8 +50,8 @@ class _Search:
     def __init__(self, table: Sums, names: Sequence[tuple[str, str]]) -> None:
         self._names, keys, counts = names, table.keys, table.values.copy()
         sizes = np.count_nonzero(keys, axis=1)
-        # A stratum that the baseline lacks, such as a new version, is held against the whole of it.
-        counts[(sizes == 1) & (counts[:, 2] <= 0), 2:] = counts[sizes == 0, 2:].sum(0)
+        new = (sizes == 1) & (counts[:, 2] <= 0)
+        counts[new, 2:] = _stand_in(counts[new, :2], counts[sizes == 0].sum(0))
         tried = np.flatnonzero((counts[:, 0] >= _FEWEST_CASES) & (counts[:, 2] > 0))
         rivals = np.bincount(sizes[tried], minlength=GROUP_NAMES + 1).cumsum()[sizes[tried]]
         prices = np.log(rivals * (GROUP_NAMES + 1) / FALSE_CULPRIT_CHANCE)
@@ -119,6 +119,16 @@ class _Search:
 
     def _cases(self, group: Group) -> float:
         return max(1.0, float(self._counts.get(group, _NO_COUNTS)[0]))
+
+
+def _stand_in(strata: Array, total: Array) -> Array:
+    """What strata that the baseline lacks, such as a new version, are held against.
+
+    That is the baseline's total, or the rest of the present cases if those do worse.
+    """
+    rest = total[:2] - strata
+    is_worse = rest[:, 1] * total[2] < total[3] * rest[:, 0]
+    return np.where(is_worse[:, None], rest, total[2:])
 
 
 def _group(key: list[int]) -> Group:

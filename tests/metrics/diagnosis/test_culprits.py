@@ -65,6 +65,7 @@ def test_most_strata_failing_are_named_but_all_of_them_failing_is_no_group():
 def test_a_stratum_that_the_baseline_lacks_is_held_against_its_total():
     models = ("v1",) * 9 + ("v2",)
     assert named(lambda by: 0.3 * (by["model"] == "v2"), models=models) == [("model", "v2")]
+    assert named(lambda by: 0.3, models=("v2", "v3", "v4")) == []
 
 
 def test_a_full_table_keeps_the_counts_of_large_groups(monkeypatch):
