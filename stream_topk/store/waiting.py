@@ -14,16 +14,16 @@ import os
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from numba import types
 
 from stream_topk.atomic import sync_file, sync_folder
 from stream_topk.batch.batch import Array
 from stream_topk.database.folder import waiting_folder
-from stream_topk.kernels.jit import bare_kernel
 from stream_topk.metrics.late.log import WORD, Records, copy_records
+from stream_topk.store.scattered import BLOCK_BYTES, ask_ahead, read_records
 
 SEGMENT_BYTES = 32 << 20
 RECENT_BYTES = 8 << 20
@@ -32,11 +32,6 @@ RECENT_BYTES = 8 << 20
 _LOOK_SECONDS = 1.0  # between looks at the lengths of files that are not being written
 _MOST_SPARE_BYTES = 16 << 20
 _COLD_READ_SECONDS = 20e-6
-_BLOCK_BYTES, _NEAR_BYTES = 1 << 16, 2048
-
-_pread = types.ExternalFunction(
-    "pread", types.intp(types.int32, types.intp, types.intp, types.int64)
-)
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +55,7 @@ class FileLog:
         self._first_kept = -1
         self._looked = -_LOOK_SECONDS
         self._cold = False
+        self._seldom_read: list[tuple[int, int]] = []
         self._named: set[Path] = set()
         self._lock = threading.RLock()
 
@@ -68,9 +64,13 @@ class FileLog:
         self.start, self.end, self._synced, self._held_from = start, end, end, end
         self._short_files(start, copies or self.copies)
 
-    def append(self, data: Array) -> int:
+    def append(self, data: Array, seldom_read: bool = False) -> int:
         """Add bytes, and say where they begin."""
         with self._lock:
+            if seldom_read:
+                joins_on = self._seldom_read and self._seldom_read[-1][1] == self.end
+                start = self._seldom_read.pop()[0] if joins_on else self.end
+                self._seldom_read.append((start, self.end + data.nbytes))
             offset, used = self.end, self.end - self._held_from
             if used + data.nbytes > len(self._held):
                 self._hold_from(self._held_from, 2 * used + data.nbytes)
@@ -121,9 +121,12 @@ class FileLog:
         self._write(self._synced, end)
         with self._lock:
             self._synced = end
+            seldom_read, self._seldom_read = self._seldom_read, []
             # Moving the rest down is a copy, so it waits until there is as much again to drop.
             if end - self._held_from > 2 * self._recent_bytes:
                 self._hold_from(end - self._recent_bytes, 0)
+        for start, stop in seldom_read:
+            self._uncache(start, min(stop, end))
 
     def discard(self, before: int) -> None:
         """Delete the files wholly before an offset, once no commit needs them."""
@@ -145,7 +148,7 @@ class FileLog:
         stored = stored[np.argsort(offsets[stored])]
         starts, lengths = offsets[stored], WORD * into.sizes[stored]
         targets, data = WORD * into.starts[stored], into.words.view(np.uint8)
-        block, reads, began = np.empty(_BLOCK_BYTES, np.uint8), 0, time.perf_counter()
+        block, reads, began = np.empty(BLOCK_BYTES, np.uint8), 0, time.perf_counter()
         done, ends = 0, np.maximum.accumulate(starts + lengths)
         while done < len(stored):
             segment = int(starts[done]) // self._segment_bytes
@@ -161,8 +164,8 @@ class FileLog:
             try:
                 with self._path(segment).open("rb", buffering=0) as file:
                     if self._cold:
-                        _ask_ahead(file.fileno(), *inside)
-                    reads += _read_records(file.fileno(), *inside, targets[done:stop], block, data)
+                        ask_ahead(file.fileno(), *inside)
+                    reads += read_records(file.fileno(), *inside, targets[done:stop], block, data)
             except OSError as error:
                 _raise_unless_damage(error)
                 data[targets[done:stop, None] + np.arange(WORD)] = 0
@@ -213,12 +216,18 @@ class FileLog:
             file.write(data.data)
             file.flush()
             sync_file(file.fileno())
-            # A journal is read only at the start, so its pages are better used for records.
-            if self.copies > 1 and len(data) > _BLOCK_BYTES and hasattr(os, "posix_fadvise"):
-                os.posix_fadvise(file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
         if new or offset == 0:
             for folder in path.parents[:3]:
                 sync_folder(folder)
+
+    def _uncache(self, start: int, stop: int) -> None:
+        """Leave the page cache to waiting cases. Its pages are also cheaper reused than new."""
+        if stop - start < BLOCK_BYTES or not hasattr(os, "posix_fadvise"):
+            return
+        for segment, low, high in self._spans(start, stop):
+            for copy in range(self.copies):
+                with suppress(OSError), self._path(segment, copy).open("rb") as file:
+                    os.posix_fadvise(file.fileno(), low, high - low, os.POSIX_FADV_DONTNEED)
 
     def _name(self, path: Path, problem: str) -> None:
         if path not in self._named:
@@ -248,40 +257,3 @@ def _raise_unless_damage(error: OSError) -> None:
     """Running out of descriptors, say, passes, and is no reason to give up on cases."""
     if error.errno not in (errno.ENOENT, errno.EIO):
         raise error
-
-
-def _ask_ahead(descriptor: int, starts: Array, lengths: Array) -> None:
-    """Asked for all at once, pages that have left the cache come from the disk side by side."""
-    if hasattr(os, "posix_fadvise"):
-        ends = starts + lengths
-        apart = np.flatnonzero(starts[1:] - ends[:-1] > _NEAR_BYTES)
-        runs = starts[np.append(0, apart + 1)].tolist(), ends[np.append(apart, -1)].tolist()
-        for start, end in zip(*runs, strict=True):
-            os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_WILLNEED)
-
-
-@bare_kernel
-def _read_records(
-    descriptor: int, starts: Array, lengths: Array, targets: Array, block: Array, data: Array
-) -> int:
-    """Read records, whose `starts` rise, to their `targets` in `data`. Counts the system calls."""
-    first, calls = 0, 0
-    while first < len(starts):
-        # A system call costs as much as copying a few kilobytes, so near neighbours share one.
-        start, end, last = starts[first], starts[first] + lengths[first], first + 1
-        while (
-            last < len(starts)
-            and starts[last] - end <= _NEAR_BYTES
-            and max(end, starts[last] + lengths[last]) - start <= len(block)
-        ):
-            end, last = max(end, starts[last] + lengths[last]), last + 1
-        into = block if last > first + 1 else data[targets[first] :]
-        got = _pread(np.int32(descriptor), np.intp(into.ctypes.data), end - start, start)
-        for byte in range(max(got, 0), end - start):
-            into[byte] = 0
-        for record in range(first, last if last > first + 1 else first):
-            source, target = block[starts[record] - start :], data[targets[record] :]
-            for byte in range(lengths[record]):
-                target[byte] = source[byte]
-        first, calls = last, calls + 1
-    return calls

@@ -137,7 +137,7 @@ class IdIndex:
         loops.write_records(
             self.entries, positions, state, self.totals, self._salt, log.end, arrays, written
         )
-        log.append(written)
+        log.append(written, seldom_read=state in (JOINED, PROMPT))
         note_changes(self.journal, self._salt, self.entries, positions)
 
     def drop(self, positions: Array) -> None:

@@ -22,7 +22,7 @@ _STEP_BYTES = 2**16 * CHANGE_BYTES
 def note_changes(journal: Log, salt: int, entries: Array, positions: Array) -> None:
     changes = np.empty(len(positions) * (ENTRY_WORDS + 1), np.int64)
     _describe(entries.reshape(-1), positions, salt + journal.end, changes)
-    journal.append(changes)
+    journal.append(changes, seldom_read=True)
 
 
 def replay(journal: Log, salt: int, entries: Array) -> bool:

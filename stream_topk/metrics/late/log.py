@@ -52,7 +52,7 @@ class Log(Protocol):
     def resume(self, start: int, end: int, copies: int | None = None) -> None:
         """Continue from a committed extent, and forget the rest. Older logs had fewer `copies`."""
 
-    def append(self, data: Array) -> int:
+    def append(self, data: Array, seldom_read: bool = False) -> int:
         """Returns the offset of the data, which the caller may then change."""
 
     def read(self, start: int, stop: int, copy: int = 0) -> Array:
@@ -85,7 +85,7 @@ class MemoryLog:
         self._data[end - start :] = bytes(max(0, end - start - len(self._data)))
         self._data[:0] = bytes(start % WORD)
 
-    def append(self, data: Array) -> int:
+    def append(self, data: Array, seldom_read: bool = False) -> int:
         self._data += data.data
         self.end += data.nbytes
         return self.end - data.nbytes
