@@ -31,10 +31,8 @@ _NO_SIGNALS = Signals(np.zeros(0, np.int32), np.zeros((0, 0), np.float32))
 _NO_NOTES = Records.blank(np.zeros(0, np.int64))
 
 
-def pack_cases(
-    cases: Counted, chosen: Array, notes: Records | None = None, listed: Array | None = None
-) -> Records:
-    """Records of the `chosen` cases, which rise. `listed` gives their shortlists' rows."""
+def pack_cases(cases: Counted, chosen: Array, notes: Records | None = None) -> Records:
+    """Records of the `chosen` cases, which rise, with a note for each if there are any."""
     signals, time, shortlists = cases.signals or _NO_SIGNALS, cases.time, cases.shortlists
     assert shortlists is not None
     kept, notes = shortlists.keys.shape[1], notes or _NO_NOTES
@@ -43,7 +41,7 @@ def pack_cases(
     records = Records(np.empty(room, np.int64), *np.empty((2, len(chosen)), np.int64))
     times = np.array([time]) if isinstance(time, int) else time
     columns = map(_read_only, (times, cases.rows, *astuple(shortlists), *astuple(signals)))
-    given: tuple[Any, ...] = chosen, chosen if listed is None else listed, *columns, astuple(notes)
+    given: tuple[Any, ...] = chosen, *columns, astuple(notes)
     _pack(*given, *astuple(records))
     return records
 
@@ -83,7 +81,7 @@ def unpack_cases(records: Records) -> Iterator[tuple[Array, Counted]]:
 def _read_only(array: Array) -> Array:
     """Contiguous and read-only, as a column off the wire is, so that one kernel serves all."""
     array = np.ascontiguousarray(array).view()
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 
@@ -96,7 +94,6 @@ def _copy(source: Array, start: int, target: Array, at: int, count: int) -> int:
 @bare_kernel
 def _pack(
     chosen: Array,
-    listed: Array,
     times: Array,
     rows: Array,
     keys: Array,
@@ -112,8 +109,8 @@ def _pack(
     halves, floats, quarters = words.view(np.uint32), words.view(np.float32), words.view(np.uint16)
     start = sample = 0
     for record in range(len(chosen)):
-        case, row = chosen[record], listed[record]
-        own_keys, own_scores, length = keys[row], scores[row], keys.shape[1]
+        case = chosen[record]
+        own_keys, own_scores, length = keys[case], scores[case], keys.shape[1]
         while length and own_scores[length - 1] == -np.inf:
             length -= 1
         bits, scored = 0, False
@@ -128,7 +125,7 @@ def _pack(
         halves[head + _DIMENSIONS], halves[head + _LENGTH] = len(rows), length
         halves[head + _FORM] = (width << _SIGNALS_SHIFT) | key_bytes | scored
         words[start + _TIME_WORD] = times[min(case, len(times) - 1)]
-        _copy(facts[row], 0, halves, head + _FACTS, 3)
+        _copy(facts[case], 0, halves, head + _FACTS, 3)
         for dimension in range(len(rows)):
             halves[head + _ROWS + dimension] = rows[dimension, case]
         at = head + _ROWS + len(rows)

@@ -47,6 +47,7 @@ LEAST_REMEMBERED_JOINED = 100_000
 _STEP_ENTRIES, _STEP_WORDS = 2**16, 2**21  # handled at once, which bounds temporaries
 _LEAST_SLACK_BYTES, _MOST_MOVED_BYTES = 2**22, 2**26
 _LEAST_SLACK_ENTRIES = 4096
+_MOST_DEAD_PER_LIVE = 1.25  # joining alone leaves a dead record for each live one, a little smaller
 _ARRIVAL, _LAST_ARRIVAL = 2 * STAMP + 1, 2**32 - 1  # its place in an entry, in halves of a word
 
 
@@ -80,7 +81,7 @@ class IdIndex:
         """Waiting cases may have been lost, and are still counted as pending."""
         self._table = loops.empty_table(0)
         self._salt = 0
-        self._dead_at_last_look = 0
+        self._tidied_at = self._dead_at_last_look = 0
 
     def extent(self, drift: Drift) -> Extent:
         spans = [(log.start, log.end) for log in (self.journal, self.records)]
@@ -95,6 +96,10 @@ class IdIndex:
         self.entries = np.zeros((self.length, ENTRY_WORDS), np.int64)
         flawless = replay(self.journal, self._salt, self.entries)
         loops.account(self.entries, self.tail, self.length, self.totals, 1)
+        if flawless and (self.totals[[CASE, LABEL]] != extent.waiting).any():
+            # Every change is whole, but they are those of a copy that went its own way.
+            self.journal.blame(np.array([self.journal.start]))
+            self.entries[:], self.totals[:], flawless = 0, 0, False
         self.lost[[CASE, LABEL]] = extent.waiting - self.totals[[CASE, LABEL]]
         self.unsettled = extent.unsettled or bool(self.lost[CASE])
         if flawless:
@@ -168,7 +173,7 @@ class IdIndex:
             yield from self._read_in_steps(positions)
 
     def arrival(self, position: int) -> int:
-        return int(self.entries[position, STAMP]) >> 32 & LOW_HALF
+        return int(self.entries.item(position, STAMP)) >> 32 & LOW_HALF
 
     def latest(self) -> int | None:
         return self.arrival(self.length - 1) if self.length else None
@@ -187,6 +192,8 @@ class IdIndex:
 
     def within_limit(self) -> int:
         """The tail at which no more than `most_waiting` are left waiting."""
+        if self.length - self.tail <= self.most_waiting:
+            return self.tail
         excess, start = int(self.totals[CASE] + self.totals[LABEL]) - self.most_waiting, self.tail
         while excess > 0:
             states = self._states(start, start + excess + _LEAST_SLACK_ENTRIES)
@@ -201,6 +208,9 @@ class IdIndex:
 
     def tidy(self) -> None:
         """Give back the room of what is forgotten, and replace a journal that was damaged."""
+        progress = self.journal.end // CHANGE_BYTES + self.tail
+        if progress - self._tidied_at < _LEAST_SLACK_ENTRIES // 64 and not self.journal.suspect:
+            return
         _, cases, labels, joined, prompt, _ = self.totals.tolist()
         most_joined = max(LEAST_REMEMBERED_JOINED, self.most_waiting // 10)
         kept = cases + labels + min(joined, most_joined) + min(prompt, REMEMBERED_PROMPT)
@@ -212,9 +222,13 @@ class IdIndex:
             self._compact_entries()
         live = WORD * int(self.totals[LIVE_WORDS])
         dead = self.records.end - self.records.start - live
-        if dead - self._dead_at_last_look > max(_LEAST_SLACK_BYTES, live // 4):
-            self._compact_records(live)
+        # One look moves a bounded amount, so looks come sooner while there is moving to do.
+        sparse = dead > _MOST_DEAD_PER_LIVE * live
+        pause = min(live // 4, _MOST_MOVED_BYTES) if sparse else live // 4
+        if dead - self._dead_at_last_look > max(_LEAST_SLACK_BYTES, pause):
+            self._compact_records(live, min(live, _MOST_MOVED_BYTES) * sparse)
             self._dead_at_last_look = self.records.end - self.records.start - live
+        self._tidied_at = self.journal.end // CHANGE_BYTES + self.tail
 
     def _states(self, start: int, stop: int) -> Array:
         return self.entries[start : min(stop, self.length), PLACE] & STATE_BITS
@@ -254,12 +268,10 @@ class IdIndex:
         self.journal.trim(start)
         self._fill_table()
 
-    def _compact_records(self, live: int) -> None:
-        """Drop the dead start of the log, after moving forward any stragglers that pin it."""
+    def _compact_records(self, live: int, movable: int) -> None:
+        """Drop the dead start of the log, after moving forward some stragglers that pin it."""
         log = self.records
-        size, cut, movable = log.end - log.start, log.start, min(live, _MOST_MOVED_BYTES)
-        if size > 2.25 * live:
-            cut += min(size, size * (movable + 1) // (live + 1))
+        cut = log.start + (log.end - log.start) * movable // max(1, live)
         oldest = log.end
         for start in range(self.tail, self.length, _STEP_ENTRIES):
             entries = self.entries[start : min(start + _STEP_ENTRIES, self.length)]

@@ -5,7 +5,7 @@ Follow the case with id 7, from the region eu:
 1. `hold` gets it without a label. Its outcome becomes PENDING, and its time, strata, signals and
    shortlist go into the index as a record.
 2. `label` gets 7's label, reads the record back and ranks the label on the shortlist. It returns
-   the case as a late `Counted`, which leaves `pending` and enters `n` in eu, at the case's own time.
+   the case as a late `Counted`, which leaves `pending` and enters `n` in eu, at its own time.
    Had the label come first, it would have waited in the index, and `hold` would have done this.
 3. A second label for 7 is only audited, unless it is a correction. Then `label` returns what step 2
    counted with the sign -1, and the new outcome after it.
@@ -24,7 +24,7 @@ import msgspec
 import numpy as np
 
 from stream_topk.batch.batch import Array, Ids, LateLabels, for_kernel
-from stream_topk.batch.outcome import ABOVE, EXPIRED, PENDING, REPEATED, UNLABELLED
+from stream_topk.batch.outcome import ABOVE, EXPIRED, PENDING, REPEATED, SIZE, UNLABELLED
 from stream_topk.batch.slicing import pick
 from stream_topk.errors import StoreError
 from stream_topk.kernels.hashing import distinct
@@ -47,6 +47,7 @@ from stream_topk.metrics.late.label_records import (
 from stream_topk.metrics.late.log import Log, Records
 from stream_topk.metrics.late.notes import candidate_notes
 from stream_topk.metrics.ranking.keys import stable_keys
+from stream_topk.metrics.ranking.shortlists import CANDIDATES
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.durations import seconds
 
@@ -129,15 +130,15 @@ class Join:
         assert shortlists is not None
         keys, unlabelled = id_keys(ids), cases.outcomes[:, ABOVE] == UNLABELLED
         named = np.True_ if isinstance(ids, np.ndarray) else keys != _no_id()
-        waiting = listed = (unlabelled & named).nonzero()[0]
-        if len(shortlists.keys) < len(keys):  # Only the unlabelled cases have shortlists.
-            listed = (unlabelled.cumsum() - 1)[waiting]
-        elif len(waiting) < len(keys):
-            self._remember(cases, keys, (~unlabelled & named).nonzero()[0][-REMEMBERED_PROMPT:])
+        waiting = (unlabelled & named).nonzero()[0]
+        if len(waiting) < len(keys):
+            # A producer of the first release sends no shortlist for a case that has its label.
+            listed = shortlists.facts[:, CANDIDATES] >= cases.outcomes[:, SIZE]
+            prompt = (~unlabelled & named & listed).nonzero()[0]
+            self._remember(cases, keys, prompt[-REMEMBERED_PROMPT:])
         if not len(waiting):
             return []
-        records = self._pack(cases, waiting, listed)
-        repeated, judged = self.offer_cases(keys[waiting], records)
+        repeated, judged = self.offer_cases(keys[waiting], self._pack(cases, waiting))
         cases.outcomes = cases.outcomes.copy()
         cases.outcomes[:, ABOVE][waiting] = PENDING
         cases.outcomes[:, ABOVE][waiting[repeated]] = REPEATED
@@ -222,9 +223,8 @@ class Join:
             swapped, amended = chosen[labelled[differs & held]], differs & ~held
             amended[amended] = split_judged(earlier.take(amended))[1].sizes > 0
             places = chosen[labelled[amended]]
-            judged += rejudge(
-                places, earlier.take(amended), answers.take(places), self.settings, rows
-            )
+            corrections = places, earlier.take(amended), answers.take(places)
+            judged += rejudge(*corrections, self.settings, rows)
             index.rewrite(positions[codes[swapped]], LABEL, *pack_labels(answers.take(swapped)))
             changed = int((answers.fingerprints != standing[codes]).sum() + differs.sum())
             beyond_reach = int(differs.sum()) - len(swapped) - len(places)
@@ -248,9 +248,8 @@ class Join:
         positions, states, met = self.index.find(keys)
         if replace and self.index.totals[PROMPT]:
             others, prompt, _ = self.index.find(keys ^ _PROMPT_BIT)
-            meant = (
-                (prompt == PROMPT) & (states != CASE) & ((states != JOINED) | (others > positions))
-            )
+            outranked = (states == CASE) | ((states == JOINED) & (positions > others))
+            meant = (prompt == PROMPT) & ~outranked
             positions[meant], states[meant] = others[meant], PROMPT
         return positions, states, met
 
@@ -265,9 +264,9 @@ class Join:
         parts = pack_judgements(cases, 0).take(chosen), self._pack(cases, chosen)
         self.index.add(keys, PROMPT, self.clock.now, *parts)
 
-    def _pack(self, cases: Counted, chosen: Array, listed: Array | None = None) -> Records:
+    def _pack(self, cases: Counted, chosen: Array) -> Records:
         notes = candidate_notes(cases.source, chosen) if self.settings.diagnose else None
-        return pack_cases(cases, chosen, notes, listed)
+        return pack_cases(cases, chosen, notes)
 
     def _give_up(self, stop: int, crowded: bool) -> Iterator[Counted]:
         yield from self._expiring(stop)

@@ -1,16 +1,18 @@
 import time
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from stream_topk import Evaluator, InputError
-from stream_topk.batch.read.arguments import read_batch
+from stream_topk.batch.read.arguments import read_batch, read_labels
 from stream_topk.metrics.evaluator import state_of
 from stream_topk.metrics.late import index, join
 from stream_topk.metrics.late.allowance import ShortlistAllowance
+from stream_topk.metrics.ranking.reduction import reduce
 from tests.oracle import rows
 
 SCORES = [[3, 2, 1]]
@@ -168,3 +170,53 @@ def test_a_flood_of_labelled_cases_is_remembered_at_a_steady_rate(monkeypatch):
     assert allowance.grants(waiting)
     now += 2
     assert sum(allowance.grants(labelled) for _ in range(500)) == 20
+
+
+def test_a_labelled_case_that_came_without_a_shortlist_is_not_made_a_miss():
+    """The first release's producer sends shortlists only for the cases that wait."""
+    evaluator = Evaluator(k=3)
+    batch = reduce(read_batch(SCORES * 2, [0, None], ids=["a", "b"]), 20)
+    batch.shortlists.scores[0], batch.shortlists.facts[0] = -np.inf, 0
+    state_of(evaluator).count(batch)
+    evaluator.update_labels(["a", "b"], [1, 1], replace=True)
+    assert overall(evaluator, "n", "hits") == (2, 2)
+    assert audited(evaluator, "unmatched_corrections") == (1,)
+
+
+def test_misses_and_confusions_are_the_same_whenever_the_label_comes():
+    candidates = [["ox", "éel", "cat\0s", "dog"], ["cat", "dog"], ["dog"], []]
+    labels, ids, found = ["dog", "hen", "dog", "owl"], ["a", "b", "c", "d"], []
+    for order in ("together", "late", "early", "corrected"):
+        evaluator, other = Evaluator(k=1, diagnose=True), Evaluator(k=1, diagnose=True)
+        if order == "early":
+            evaluator.update_labels(ids, labels)
+        given = labels if order == "together" else None
+        other.update(candidates=candidates, labels=given, ids=ids, time=0)
+        if order == "early":
+            evaluator = Evaluator.from_bytes(evaluator.to_bytes())
+            evaluator.update(candidates=candidates, ids=ids, time=0)
+        else:
+            evaluator.merge(other)
+        if order == "corrected":
+            evaluator.update_labels(ids, ["ox", "dog", "yak", "yak"])
+        if order in ("late", "corrected"):
+            evaluator.update_labels(ids, labels, replace=True)
+        misses = evaluator.misses().sort("id").with_columns(pl.col("candidates").list.head(2))
+        found.append((misses.rows(), evaluator.confusions().sort("label").rows()))
+    assert [row[2:5] for row in found[0][0]] == [
+        ("dog", 4, ["ox", "éel"]),
+        ("hen", None, ["cat", "dog"]),
+        ("owl", None, []),
+    ]
+    assert found[1:] == [found[0]] * 3
+
+
+def test_a_case_keeps_its_signals_until_its_label_comes():
+    scores = np.random.default_rng(0).standard_normal((50, 30))
+    state = state_of(Evaluator(estimate=True))
+    (held,) = state.count(read_batch(scores, ids=range(50)))
+    state.label(read_labels(range(10), [1] * 10))
+    counted = state.label(read_labels(range(50)[::-1], [0] * 50, replace=True))
+    assert [(cases.sign, len(cases.outcomes)) for cases in counted] == [(1, 40), (-1, 10), (1, 10)]
+    for cases in counted:
+        assert np.array_equal(cases.signals.values, held.signals.values[np.array(cases.ids, int)])
