@@ -1,6 +1,7 @@
 """Molecules as pictures, for the report and the dashboard. It needs the chem extra."""
 
 import base64
+from collections.abc import Iterable
 from functools import lru_cache
 from importlib.util import find_spec
 
@@ -9,6 +10,13 @@ from stream_topk.metrics.ranking.molecules import parse_molecule
 WIDTH, HEIGHT = 200, 140
 MAX_DRAWN_LENGTH = 300
 """Characters of SMILES. A larger molecule is slow to lay out, and too small to read."""
+
+
+def are_molecules(labels: Iterable[object]) -> bool:
+    """Whether labels are plainly molecules. Words such as CO and NO are valid SMILES too."""
+    texts = [label for label in labels if isinstance(label, str)]
+    marked = sum(not text.isalpha() and not text.isdigit() for text in texts)
+    return 2 * marked > len(texts) and all(map(molecule_picture, texts))
 
 
 @lru_cache(1024)

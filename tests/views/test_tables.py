@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from stream_topk import Evaluator
 from stream_topk.views import latex, tables, why_tables
-from stream_topk.views.molecules import molecule_picture
+from stream_topk.views.molecules import are_molecules, molecule_picture
 from stream_topk.views.terminal.printing import aligned_lines, print_tables
 from stream_topk.views.text import distinct, stratum_name
 from tests.views.samples import newcombe_example, only_ios_broke
@@ -80,3 +80,5 @@ def test_a_molecule_is_drawn_and_nonsense_is_not():
     svg = base64.b64decode(molecule_picture("CCO").partition(",")[2]).decode()
     assert svg.count("class='bond-") >= 2
     assert [molecule_picture(text) for text in ("", "C1CC", "CC O", "C" * 999)] == [None] * 4
+    assert are_molecules(["CC(=O)O", "c1ccccc1", "CCO"])
+    assert not any(map(are_molecules, [["CO", "NO", "C#C"], ["a-1", "C=C"], [1, 2], []]))

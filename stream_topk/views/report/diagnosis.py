@@ -8,7 +8,7 @@ from stream_topk.metrics.counts.strata import split_crossed
 from stream_topk.metrics.evaluator import Evaluator
 from stream_topk.settings.counting import MATCH_NAMES
 from stream_topk.views.charts import Row
-from stream_topk.views.molecules import molecule_picture
+from stream_topk.views.molecules import are_molecules, molecule_picture
 from stream_topk.views.report.subject import Subject
 from stream_topk.views.text import distinct
 
@@ -55,7 +55,9 @@ def misses_of(subject: Subject, culprits: pl.DataFrame | None) -> pl.DataFrame:
 
 def drawings_of(subject: Subject, misses: pl.DataFrame) -> list[list[Drawing]]:
     """For molecules: a row for each of the first misses, with its answer and best candidates."""
-    if subject.evaluator.settings.match not in MATCH_NAMES:
+    if subject.evaluator.settings.match not in MATCH_NAMES and not are_molecules(
+        misses["label"].head(DRAWN_MISSES)
+    ):
         return []
     rows = [
         [

@@ -74,7 +74,9 @@ def findings(
         share = percent(total["invalid"] / total["n"])
         yield f"Scores hold NaN in {plural(total['invalid'], 'case')} ({share}%), all misses."
     strata = rows.filter(pl.col("by") != ALL)
-    if (labelled := strata.filter(pl.col("n") > 0)).height > 1:
+    labelled = strata.filter(pl.col("n") > 0)
+    # The worst of many thin strata is only the unluckiest.
+    if labelled.height > 1 and (labelled.height < MANY_STRATA or not labelled["low_sample"].all()):
         yield from _strata(subject, labelled)
     if thin := strata.filter("low_sample").height:
         yield f"Too thin to rely on, and marked *: {count(thin)} of {count(strata.height)} strata."
@@ -124,6 +126,8 @@ def _total(subject: Subject, total: Row) -> Iterator[str]:
         saved = subject.baseline_saved
         dated = f" was saved {moment(datetime.fromtimestamp(saved, UTC))}, and" if saved else ""
         yield f"The earlier run{named}{dated} has {plural(cases, 'labelled case')}."
+    if total["n"] and total.get("baseline_note"):
+        yield f"No drop can be given at this k: {inert(total['baseline_note'])}."
     if unlabelled := total["unlabelled"] + total["pending"] + total["expired"]:
         yield f"Left out for want of a label: {plural(unlabelled, 'case')}."
         if total.get("estimate") is not None:

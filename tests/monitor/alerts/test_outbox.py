@@ -1,4 +1,5 @@
 from datetime import datetime
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
@@ -233,3 +234,15 @@ def test_a_bad_receiver_is_refused_without_quoting_it(entry):
         Config(alerts={"webhooks": [entry]})
     assert "s3cret" not in str(refusal.value)
     assert "s3cret" not in repr(Config(alerts={"notify": [{"url": "json://s3cret"}]}).alerts.notify)
+
+
+def test_the_frozen_outbox_opens_whole():
+    frozen = Path(__file__).parents[2] / "frozen" / "outbox-1.msgpack"
+    outbox = Outbox(Alerting())
+    outbox.restore(msgspec.msgpack.decode(frozen.read_bytes()))
+    outbox.enrol({"hook": BOTH}, 5)
+    assert [each.reason for each in outbox.queues["hook"].set_aside] == ["HTTP 400"]
+    assert [each.text for each in outbox.annotations()] == ["deployed v7"]
+    assert [mute.stratum for mute in outbox.mutes(99)] == [EU]
+    outbox.tick(200, lambda: [alert(group="held")])
+    assert owed(outbox) == [("owed", "firing"), ("held", "firing")]
