@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stream_topk import Config, Monitor, Producer
 from stream_topk.views.prometheus import Readings, stream_metrics
-from tests.bench.timing import duration, race, row, table, timed, versus
+from tests.bench.timing import duration, race, row, timed, versus
 from tests.daemons import PATIENCE, Daemon
 from tests.views.exposition import Scrape
 
@@ -63,13 +63,24 @@ def against_the_client_library(strata, limit):
     row(f"{strata:,}", f"{limit:,}", *versus(*race(ours, peer, rounds=5), target=2))
 
 
-columns = "Series", "Size", "Scrape, median", "Slowest /healthz meanwhile"
-table("Scraping /metrics, with 3 values of k and 4 windows", "Strata", "metrics_strata", *columns)
-for strata in (1000, 10_000):
-    for limit in (USUAL, strata):
-        scrape_a_daemon(strata, limit)
+def heading(title, method, *columns):
+    print(f"\n### {title}\n\n{method}\n")
+    row("Strata", "metrics_strata", *columns)
+    row(*["---"] * (2 + len(columns)))
 
-columns = "stream_topk", "prometheus-client", "Ratio", "Target"
-table("Writing the text of /metrics", "Strata", "metrics_strata", *columns)
+
+heading(
+    "Scraping /metrics",
+    "A real daemon holds simulated cases, with 3 values of k and 4 windows.",
+    *("Series", "Size", "Scrape, median", "Slowest /healthz meanwhile"),
+)
+for strata, limit in [(1000, USUAL), (10_000, USUAL), (1000, 1000)]:
+    scrape_a_daemon(strata, limit)
+
+heading(
+    "Writing the text of /metrics",
+    "The peer is handed finished samples. Ours also chooses the strata, which is a fixed cost.",
+    *("stream_topk", "prometheus-client", "Ratio", "Target"),
+)
 for limit in (USUAL, 1000):
     against_the_client_library(1000, limit)

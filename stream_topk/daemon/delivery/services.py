@@ -101,6 +101,7 @@ class _Service:
         self._apprise, self._plugin, self._key = apprise, plugin, _key_attribute(plugin)
         self.pages = bool(self._key) or _scheme(plugin) in _PAGERS_WITHOUT_KEYS
         self.severities = (PAGE,) if self.pages else (PAGE, WARN)
+        self._takes_link = getattr(plugin, "click", "none") is None  # Unless its URL gives one.
         self._reopened = ""
         # Apprise blocks, and a service that hangs must not take the threads that others share.
         self._thread = ThreadPoolExecutor(1, "stream-topk-notify")
@@ -152,6 +153,8 @@ class _Service:
             body = body_of(notification, room - size(title) - _MARKUP_ROOM, size) or title
         statuses: list[int] = []
         _statuses.set(statuses)
+        if self._key and self._takes_link:
+            plugin.click = notification.url
         if sender.notify(
             title=title,
             body=body,

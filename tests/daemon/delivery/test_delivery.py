@@ -40,6 +40,7 @@ async def test_a_drop_over_many_strata_fits_every_service(world, start, until):
     for name, [body] in world.received.items():
         assert "Top-1 accuracy fell to 48.0%, from 83.0%, in country = Saint" in str(body), name
         assert link in str(body), name
+    assert world.received["pagerduty"][0]["links"][0]["href"].startswith(link)
     assert "and 35 more" in world.received["slack"][0]["text"]
     assert len(world.received["opsgenie"][0]["responders"]) == 2
 
