@@ -1,9 +1,8 @@
 """`stream-topk eval`."""
 
-import sys
-from dataclasses import asdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -15,7 +14,7 @@ from stream_topk.cli.options import (
     FileFlags,
     JsonFlag,
 )
-from stream_topk.cli.progress import progress_bar
+from stream_topk.cli.progress import note, progress_bar
 from stream_topk.errors import InputError
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.names import ALL
@@ -24,10 +23,12 @@ if TYPE_CHECKING:
     import polars as pl
 
     from stream_topk.metrics.evaluator import Evaluator
+    from stream_topk.views.tables import Table
 
 BELOW_LIMIT = 3
 
 Repeated = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
+Style = Literal["text", "markdown", "latex"]
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 
@@ -42,6 +43,7 @@ def evaluate(
     anytime: Switch = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    style: Annotated[Style, Parameter(name="--format")] = "text",
     as_json: JsonFlag = False,
     counting: CountingFlags = USUAL_COUNTING,
     layout: FileFlags = USUAL_LAYOUT,
@@ -70,41 +72,54 @@ def evaluate(
         Count on this many local Dask workers.
     scheduler
         Count on the Dask cluster at this address.
+    style
+        How to print the tables.
     """
-    from stream_topk.files.evaluate import evaluate as evaluate_files
-    from stream_topk.metrics.evaluator import resolve_baseline
+    from stream_topk.files.backfill import CountTask, Spread
+    from stream_topk.files.evaluate import HISTORY_SECONDS, count_files
+    from stream_topk.metrics.evaluator import Evaluator, resolve_baseline
     from stream_topk.store.runs import write_run
     from stream_topk.views.export import json_rows, write_csv
+    from stream_topk.views.terminal.printing import print_tables
 
-    settings = Counting(**counting.given())
+    explained = out is not None or baseline is not None
+    settings = Counting(**counting.given(), diagnose=explained, estimate=explained)
     floors = read_limits(fail_under, "--fail-under", settings.k)
     drops = read_limits(fail_drop, "--fail-drop", settings.k)
     if drops and baseline is None:
         raise InputError("needs a --baseline to measure the drop from", "--fail-drop")
+    if as_json and (distribution or style != "text"):
+        flag = "--distribution" if distribution else f"--format {style}"
+        raise InputError(f"{flag} has no effect: --json prints only the snapshot")
     _check_outputs(out, csv)
     reference = resolve_baseline(baseline)
     strata = [] if not isinstance(reference, tuple) or reference[0] == ALL else [reference[0]]
     with progress_bar("Evaluating") as progress:
-        evaluator = evaluate_files(
+        evaluator = count_files(
             files,
-            workers=workers,
-            scheduler=scheduler,
-            progress=progress,
-            history=out is not None,
-            **settings.counting(),
-            **asdict(layout.serving(settings, strata)),
+            layout.serving(settings, strata),
+            CountTask(settings.counting(), HISTORY_SECONDS if out else None),
+            Spread(None, workers, scheduler),
+            progress,
+            labelled=not isinstance(reference, Evaluator),
         )
     snapshot = evaluator.snapshot(reference, anytime=anytime)
     if out:
-        write_run(out, evaluator, reference)
+        write_run(out, evaluator, reference, spec=baseline)
     if csv:
         write_csv(snapshot, csv)
     if as_json:
         print(json_rows(snapshot).decode())
     else:
-        _print_tables(evaluator, snapshot, reference, distribution)
+        named = baseline if isinstance(reference, Evaluator) else reference
+        print_tables(_tables(evaluator, snapshot, reference, named, distribution), style)
     faults = list(failures(snapshot, floors, drops, per_stratum=not isinstance(reference, dict)))
-    _warn([*_doubts(evaluator, snapshot, reference), *faults])
+    for message in [
+        *_macro_lines(evaluator, as_json),
+        *_doubts(evaluator, snapshot, reference),
+        *faults,
+    ]:
+        note(message)
     return BELOW_LIMIT if faults else 0
 
 
@@ -116,67 +131,58 @@ def _check_outputs(out: Path | None, csv: Path | None) -> None:
         raise InputError(f"{csv} is not a file in a folder that exists", "--csv")
 
 
-def _print_tables(
-    evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any, distribution: bool
-) -> None:
-    from stream_topk.views.terminal import printing
+def _tables(
+    evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any, named: Any, distribution: bool
+) -> Iterator["Table"]:
+    from stream_topk.views import tables, why_tables
 
-    audit = evaluator.audit()
-    printing.print_snapshot(snapshot, settings=evaluator.settings, baseline=reference, audit=audit)
-    print()
-    printing.print_failure_modes(evaluator.failure_modes())
+    yield tables.snapshot_table(snapshot, evaluator.settings, named, evaluator.audit())
+    if not snapshot["n"].max():
+        return
+    if "label" in snapshot["by"]:
+        yield tables.macro_table(evaluator.macro("label"), "label")
+    yield tables.failure_table(evaluator.failure_modes())
     if isinstance(reference, type(evaluator)):
         moves = evaluator.explain(reference)
         if (moves := moves.filter(moves["by"] != ALL)).height:
-            print()
-            printing.print_explain(moves)
+            yield why_tables.explain_table(moves)
     if distribution:
-        print()
         ranks = evaluator.rank_distribution()
-        printing.print_frame(ranks.filter(ranks["cases"] > 0), "Rank of the answer")
+        yield tables.frame_table(ranks.filter(ranks["cases"] > 0), "Rank of the answer")
 
 
-def _doubts(evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any) -> list[str]:
+def _macro_lines(evaluator: "Evaluator", as_json: bool) -> Iterator[str]:
+    """With --json, standard output has room for nothing but the snapshot."""
     from stream_topk.metrics.evaluator import state_of
 
+    if as_json and "label" in state_of(evaluator).strata.dimensions:
+        for row in evaluator.macro("label").filter(window=ALL).drop_nulls().iter_rows(named=True):
+            yield (
+                "macro average of top-{k} over {strata:,} labels:"
+                " {accuracy:.4f} [{low:.4f}, {high:.4f}]".format(**row)
+            )
+
+
+def _doubts(evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any) -> Iterator[str]:
     """Results that more often mean a mistake in the command than a fact about the model."""
-    total, doubts = snapshot.filter(window=ALL, by=ALL).row(0, named=True), []
-    if not total["n"]:
-        doubts.append("no case has a label")
-    elif total["absent"] == total["n"]:
-        doubts.append("no label is among its candidates: check their spelling, or --list-separator")
+    from stream_topk.cli.saved_runs import differences
+    from stream_topk.metrics.evaluator import state_of
+
+    total, names = (
+        snapshot.filter(window=ALL, by=ALL).row(0, named=True),
+        state_of(evaluator).strata.names,
+    )
+    if not total["n"] and total.get("estimate") is None:
+        yield "no case has a label"
+    elif total["n"] and total["absent"] == total["n"]:
+        yield "no label is among its candidates: compare their spelling in the first case above"
     if unmet := evaluator.audit()["waiting_labels"]:
-        doubts.append(f"{unmet:,} labels have no prediction, and are not in n")
-    if isinstance(reference, tuple) and reference not in state_of(evaluator).strata.names:
+        yield f"{unmet:,} labels have no prediction, and are not in n"
+    if isinstance(reference, tuple) and reference not in names:
         by, stratum = reference
-        found = [name for each, name in state_of(evaluator).strata.names if each == by]
+        found = [name for each, name in names if each == by]
         unbinned = stratum.startswith(("<=", ">", "(")) and by not in evaluator.settings.bins
         cure = "; cut it with --bins" if unbinned else ""
-        doubts.append(f"{by} has no stratum {stratum}, only {', '.join(found[:10])}{cure}")
+        yield f"{by} has no stratum {stratum}, only {', '.join(found[:10])}{cure}"
     if isinstance(reference, type(evaluator)):
-        doubts += _differences(evaluator.settings, reference.settings)
-    return doubts
-
-
-def _differences(ours: Counting, saved: Counting) -> list[str]:
-    """Settings that make a drop from a saved run mean less than it seems to."""
-    pairs = {
-        name: (getattr(ours, name), getattr(saved, name)) for name in ("ties", "dedupe", "match")
-    }
-    pairs |= {
-        f"bins of {name}": (edges, saved.bins[name])
-        for name, edges in ours.bins.items()
-        if name in saved.bins
-    }
-    return [
-        f"the baseline was counted differently: {name} {then} there, {now} here"
-        for name, (now, then) in pairs.items()
-        if now != then
-    ]
-
-
-def _warn(messages: list[str]) -> None:
-    from stream_topk.views.text import inert
-
-    for message in messages:
-        print(f"stream-topk: {inert(message)}", file=sys.stderr)
+        yield from differences(evaluator.settings, reference.settings)

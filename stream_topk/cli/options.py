@@ -36,7 +36,13 @@ class CountingFlags:
     dedupe
         Keep only the best copy of a repeated candidate.
     match
-        smiles compares labels and candidates as molecules.
+        Compare labels and candidates as molecules: smiles, smiles-flat or inchikey14.
+    also
+        Further figures at each k: recall, ndcg or both, as in recall,ndcg.
+    min_grade
+        The least grade that is a right answer.
+    ignore_label
+        A label that means no label, such as 255; [] is the empty list.
     bins
         Edges of a numeric stratum, as in heavy_atoms=19,25; repeatable.
     cross
@@ -54,6 +60,9 @@ class CountingFlags:
     confidence: float | None = None
     dedupe: bool | None = None
     match: str | None = None
+    also: tuple[str, ...] = ()
+    min_grade: float | None = None
+    ignore_label: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     bins: tuple[str, ...] = ()
     cross: tuple[str, ...] = ()
     windows: Annotated[tuple[str, ...], Parameter(alias="--window")] = ()

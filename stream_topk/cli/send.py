@@ -1,6 +1,5 @@
 """`stream-topk send`."""
 
-import logging
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from stream_topk.cli.options import USUAL_LAYOUT, FileFlags, JsonFlag
-from stream_topk.cli.progress import progress_bar
+from stream_topk.cli.progress import note, progress_bar
+from stream_topk.errors import InputError
+from stream_topk.settings.counting import Counting
 from stream_topk.settings.names import DEFAULT_STREAM
 
 if TYPE_CHECKING:
-    from stream_topk.files.source import Source
+    from stream_topk.files.source import Progress, Source
 
 
 def send(
@@ -21,6 +22,8 @@ def send(
     stream: str = DEFAULT_STREAM,
     key: Path | None = None,
     timeout: float = 30,
+    ignore_label: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    replace: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
     as_json: JsonFlag = False,
     layout: FileFlags = USUAL_LAYOUT,
 ) -> None:
@@ -38,6 +41,10 @@ def send(
         Secret key file, for a daemon that asks for one.
     timeout
         Seconds to wait for a daemon that takes nothing in.
+    ignore_label
+        A label that means no label, such as 255; [] is the empty list.
+    replace
+        The files hold corrections: each label replaces the one that its id had.
     """
     import msgspec
 
@@ -45,16 +52,23 @@ def send(
     from stream_topk.files.source import open_source
     from stream_topk.settings.names import DEFAULT_ADDRESS
 
+    layout = layout.serving(Counting(ignore_label=ignore_label))
     sent = Counter(cases=0, labels=0)
-    with open_source(files, layout) as source:
-        _check(source)
-        with (
-            progress_bar("Sending") as progress,
-            Producer(to or DEFAULT_ADDRESS, stream=stream, key=key, timeout=timeout) as producer,
-        ):
-            for chunk in source.chunks(progress):
+    with progress_bar("Sending") as progress, open_source(files, layout) as source:
+        if replace and source.predictions:
+            problem = "holds predictions, and --replace takes only ids and labels"
+            raise InputError(problem, source.predictions[0].name)
+        for each in source.predictions:
+            if not (source.labels or each.plan.labelled or each.plan.has("id")):
+                note(f"{each.name} has no labels or ids, so no accuracy; see --label")
+        with Producer(to or DEFAULT_ADDRESS, stream=stream, key=key, timeout=timeout) as producer:
+            source.in_one_pass(lambda: _check(source, lambda done: progress(done / 2)))
+            for chunk in source.chunks(lambda done: progress((1 + done) / 2)):
                 with chunk.located():
-                    (producer.send_labels if chunk.late else producer.send)(**chunk.keywords)
+                    if chunk.late:
+                        producer.send_labels(**chunk.keywords, replace=replace)
+                    else:
+                        producer.send(**chunk.keywords)
                 sent["labels" if chunk.late else "cases"] += chunk.size
     if as_json:
         print(msgspec.json.encode([dict(sent)]).decode())
@@ -63,17 +77,13 @@ def send(
         print(f"Sent {' and '.join(parts) or 'nothing'}.")
 
 
-def _check(source: "Source") -> None:
+def _check(source: "Source", progress: "Progress") -> None:
     """Read everything once first: after a half-sent file, a second try would count cases twice."""
     from stream_topk.batch.read.arguments import read_batch, read_labels
 
-    for each in source.predictions:
-        if not (source.labels or each.plan.labelled or "id" in each.plan.single):
-            logging.warning("%s has no labels or ids, so no accuracy; see --label", each.name)
-    with progress_bar("Checking") as progress:
-        for chunk in source.chunks(progress, quiet=True):
-            with chunk.located():
-                if chunk.late:
-                    read_labels(**chunk.keywords)
-                else:
-                    read_batch(**chunk.keywords).check_positions()
+    for chunk in source.chunks(progress, quiet=True):
+        with chunk.located():
+            if chunk.late:
+                read_labels(**chunk.keywords)
+            else:
+                read_batch(**chunk.keywords).check_positions()

@@ -11,10 +11,11 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from stream_topk.batch.read.arguments import read_batch
 from stream_topk.errors import InputError, import_extra
 from stream_topk.files.cases.chunk import Chunk
 from stream_topk.files.cases.inputs import Input
@@ -52,8 +53,39 @@ class CountTask:
         )
         for chunk in chunks:
             with chunk.located():
-                (evaluator.update_labels if chunk.late else evaluator.update)(**chunk.keywords)
+                if chunk.late:
+                    evaluator.update_labels(**chunk.keywords)
+                    continue
+                state_of(evaluator).count(read_batch(**_needed(chunk, evaluator)), remember=False)
         return evaluator
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Where tasks run: on an executor, on local Dask workers, at a scheduler, or in this thread."""
+
+    executor: Executor | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and (self.scheduler or self.workers < 1):
+            raise InputError("give a number from 1, or a scheduler, not both", "workers")
+        if self.executor and self.scheduler:
+            raise InputError("give an executor or a scheduler, not both", "scheduler")
+
+    def started(self) -> AbstractContextManager[tuple[Executor | None, int | None]]:
+        if self.executor is None and (self.workers or self.scheduler):
+            return dask_executor(self.workers, self.scheduler)
+        return nullcontext((self.executor, self.workers))
+
+
+def _needed(chunk: Chunk, evaluator: Evaluator) -> dict[str, Any]:
+    """Ids serve only cases that wait for a label, and the sampled misses."""
+    keywords = chunk.keywords
+    labels = keywords.get("labels")
+    waits = "ranks" not in keywords and (labels is None or labels.null_count())
+    return keywords if waits or evaluator.settings.diagnose else keywords | {"ids": None}
 
 
 class _Task(NamedTuple):
@@ -178,6 +210,8 @@ def _tasks(source: Source, workers: int, progress: Progress | None) -> Iterator[
             for piece in chunk.frame.iter_slices(max(FEWEST_ROWS, -(-chunk.size // workers))):
                 yield _Task([replace(chunk, frame=piece)], chunk.origin.name, 0)
         return
+    # The workers read for themselves, so this only says how.
+    next(source.chunks(), None)
     rows = 0
     for table in splits:
         with reading(table.file.name):

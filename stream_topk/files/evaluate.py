@@ -1,20 +1,17 @@
 """`evaluate`: files to an Evaluator."""
 
 from concurrent.futures import Executor
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
-from stream_topk.errors import InputError
-from stream_topk.files.backfill import CountTask, backfill, dask_executor
-from stream_topk.files.layout import Layout
+from stream_topk.files.backfill import CountTask, Spread, backfill
+from stream_topk.files.layout import Layout, read_options
 from stream_topk.files.paths import Paths
+from stream_topk.files.review.checks import check_cases
 from stream_topk.files.source import Progress, open_source
 from stream_topk.metrics.evaluator import Evaluator
-from stream_topk.settings.counting import Counting
 
 HISTORY_SECONDS = 60
-
-_LAYOUT = tuple(each.name for each in fields(Layout))
 
 
 def evaluate(
@@ -32,23 +29,34 @@ def evaluate(
     `options` are the settings of `Evaluator` (k, ties, bins, ...) and the fields of `Layout` (by,
     scores, label, labels, ...). The work is spread over an `executor`, over this many local Dask
     `workers`, or over the Dask cluster at `scheduler`. `progress` is told the share done, and
-    `history` keeps the counts per minute for `Evaluator.take_history`.
+    `history` keeps the counts per minute for `Evaluator.take_history`. How the files were read is
+    logged at level INFO, and signs of a misreading as warnings.
+
+    >>> from pathlib import Path
+    >>> _ = Path("cases.csv").write_text("p_cat,p_dog,label\\n0.9,0.1,cat\\n0.6,0.4,dog\\n")
+    >>> evaluate("cases.csv", k=(1, 2)).snapshot()["accuracy"].to_list()
+    [0.5, 1.0]
     """
-    if unknown := [name for name in options if name not in _LAYOUT + Counting.__struct_fields__]:
-        known = ", ".join(_LAYOUT + Counting.__struct_fields__)
-        raise InputError(f"is not one of {known}", unknown[0])
-    if workers is not None and (scheduler or workers < 1):
-        raise InputError("give a number from 1, or a scheduler, not both", "workers")
-    settings = Counting(**{name: options[name] for name in options if name not in _LAYOUT})
-    layout = Layout(**{name: options[name] for name in options if name in _LAYOUT})
-    if layout.time is None and not (settings.windows or history):
-        layout = replace(layout, time="")
+    settings, layout = read_options(options)
     count = CountTask(settings.counting(), HISTORY_SECONDS if history else None)
-    with open_source(files, layout.serving(settings)) as source:
-        source.require_labelled_cases()
-        if executor is not None:
-            return backfill(source, count, executor, workers, progress)
-        if workers or scheduler:
-            with dask_executor(workers, scheduler) as (executor, threads):
-                return backfill(source, count, executor, threads, progress)
-        return count(source.chunks(progress))
+    spread = Spread(executor, workers, scheduler)
+    return count_files(files, layout, count, spread, progress, labelled=not settings.estimate)
+
+
+def count_files(
+    files: Paths,
+    layout: Layout,
+    count: CountTask,
+    spread: Spread,
+    progress: Progress | None,
+    labelled: bool,
+) -> Evaluator:
+    """`labelled` refuses predictions that have no labels."""
+    if layout.time is None and not (layout.counted_by.windows or count.history_seconds):
+        layout = replace(layout, time="")
+    with open_source(files, layout) as source:
+        check_cases(source.predictions, source.labels, labelled)
+        with spread.started() as (executor, workers):
+            if executor is None:
+                return source.in_one_pass(lambda: count(source.chunks(progress)))
+            return source.in_one_pass(lambda: backfill(source, count, executor, workers, progress))

@@ -3,20 +3,20 @@
 import glob
 import logging
 import os
+import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, TypeAlias
 from urllib.parse import unquote, urlsplit
 
-import polars as pl
-
 from stream_topk.errors import InputError
-from stream_topk.files.formats.detect import BINARY_SUFFIXES, TEXT_SUFFIXES, suffix_of
-from stream_topk.files.formats.table import File, reading
-from stream_topk.files.infer.columns import natural
+from stream_topk.files.formats.detect import SUFFIXES, suffix_of
+from stream_topk.files.formats.table import File, reading, unsigned
+from stream_topk.files.infer.names import natural
+from stream_topk.files.remote import list_store
 
 log = logging.getLogger(__name__)
 
@@ -70,38 +70,35 @@ def _expand(name: str, scratch: Path) -> Iterator[File]:
 
 
 def _folder(folder: Path) -> list[File]:
-    known, unknown = [], []
-    for path in sorted(folder.rglob("*"), key=lambda path: natural(str(path))):
-        # Markers such as _SUCCESS, hidden files, and the lock files of Excel.
-        aside = any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
-        if path.is_dir() or aside:
-            continue
-        if suffix_of(path.name) in BINARY_SUFFIXES + TEXT_SUFFIXES:
-            known.append(File(str(path), str(path.resolve())))
-        else:
-            unknown.append(path.name)
-    if not known:
-        raise InputError("holds no file with a known suffix, such as .parquet", str(folder))
-    if unknown:
-        names = ", ".join(unknown[:5])
-        log.warning("%s: left out %d without a known suffix: %s", folder, len(unknown), names)
-    return known
+    paths = (path for path in folder.rglob("*") if not path.is_dir())
+    found = {
+        path.relative_to(folder).as_posix(): File(str(path), str(path.resolve())) for path in paths
+    }
+    return _data_files(found, str(folder))
 
 
 def _remote(url: str) -> list[File]:
-    if "*" not in url and not url.endswith("/"):
-        return [File(url, url)]
-    # Polars lists a store only as part of a scan.
-    with reading(url):
-        scan = pl.scan_parquet(
-            url,
-            include_file_paths="\0path",
-            hive_partitioning=False,
-            extra_columns="ignore",
-            missing_columns="insert",
-        )
-        urls = scan.select("\0path").unique().collect().to_series()
-    return [File(each, each) for each in sorted(urls, key=natural)]
+    folder, star, _ = url.partition("*")
+    if url.startswith("http") or not (star or url.endswith("/")):
+        return [File(unsigned(url), url)]
+    folder = folder.rpartition("/")[0]
+    with reading(unsigned(url)):
+        urls = list_store(url if star else f"{url}**/*")
+    found = {each[len(folder) :].strip("/"): File(each, each) for each in urls}
+    return _data_files(found, url, any_suffix=bool(star))
+
+
+def _data_files(found: Mapping[str, File], folder: str, any_suffix: bool = False) -> list[File]:
+    """Of a folder's files, by their paths within it, those that hold cases."""
+    # Markers such as _SUCCESS, unfinished work in _temporary, hidden files, Excel's lock files.
+    names = [name for name in found if not re.search(r"(^|/)([._]|~\$)", name)]
+    unknown = [name for name in names if not (any_suffix or suffix_of(name) in SUFFIXES)]
+    if len(unknown) == len(names):
+        raise InputError("holds no file with a known suffix, such as .parquet", folder)
+    if unknown:
+        shown = ", ".join(unknown[:5])
+        log.warning("%s: left out %d without a known suffix: %s", folder, len(unknown), shown)
+    return [found[name] for name in sorted({*names} - {*unknown}, key=natural)]
 
 
 def _copy(name: str, stream: IO[bytes], scratch: Path) -> File:

@@ -1,37 +1,37 @@
 """Files to chunks: open them all, check that they fit together, then read, group and join."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import polars as pl
 
 from stream_topk.errors import InputError
 from stream_topk.files.by_id.grouping import group_cases, group_judgements
-from stream_topk.files.by_id.labels import join_by_id, join_by_row
-from stream_topk.files.by_id.partitions import by_id
-from stream_topk.files.cases import chemistry
+from stream_topk.files.by_id.labels import JoinCounts, join_by_id, join_by_row
+from stream_topk.files.by_id.partitions import with_text_ids
+from stream_topk.files.by_id.runs import Scattered, gathered_runs, whole_runs
 from stream_topk.files.cases.chunk import Chunk
 from stream_topk.files.cases.inputs import INPUT, Input
-from stream_topk.files.formats.detect import open_table
-from stream_topk.files.formats.lines import Lines
-from stream_topk.files.formats.table import BLOCK_ROWS, File, FileTable, reading
-from stream_topk.files.infer import doubts
-from stream_topk.files.infer.plan import NO_PREDICTIONS, Row, plan_table
+from stream_topk.files.formats.table import BLOCK_ROWS, File, reading
+from stream_topk.files.infer.plan import Row
 from stream_topk.files.layout import Layout
-from stream_topk.files.paths import Paths, find_files, partition_values
+from stream_topk.files.opening import open_inputs
+from stream_topk.files.paths import Paths
+from stream_topk.files.review import account, checks, hints
 
 log = logging.getLogger(__name__)
 
 Reader = Callable[[Iterable[Input]], Iterator[pl.DataFrame]]
 Progress = Callable[[float], None]
 """Told the share of the work that is done."""
+Result = TypeVar("Result")
 
 
 def read_files(files: Paths, layout: Layout, progress: Progress | None = None) -> Iterator[Chunk]:
@@ -43,112 +43,131 @@ def read_files(files: Paths, layout: Layout, progress: Progress | None = None) -
 @contextmanager
 def open_source(files: Paths, layout: Layout) -> Iterator["Source"]:
     with TemporaryDirectory(prefix="stream-topk-") as folder:
-        scratch = Path(folder)
-        label_files = find_files(layout.labels, scratch) if layout.labels else []
-        label_paths = {file.path for file in label_files}
-        others = [file for file in find_files(files, scratch) if file.path not in label_paths]
-        given = [_open(file, layout, scratch, labels=True) for file in label_files]
-        tables = [_open(file, layout, scratch, labels=False) for file in others]
-        labels = [_planned(number, table, layout, True) for number, table in enumerate(given)]
-        _find_beams(tables, labels, layout)
-        rest = [
-            _planned(number, table, layout, False)
-            for number, table in enumerate(tables, len(given))
-        ]
-        source = Source([*labels, *rest], scratch)
-        source.check(layout)
-        source.review()
+        source = Source(open_inputs(files, layout, Path(folder)), Path(folder), layout)
+        checks.check_flags(source.inputs, layout)
+        checks.check_fit(source.predictions, source.labels, source.by_id, layout)
+        for each in source.predictions[:1]:
+            hints.review_file(each)
+        for each in source.inputs:
+            each.table.forget_head()
         yield source
 
 
 @dataclass
 class Source:
+    """The inputs of one run."""
+
     inputs: list[Input]
     scratch: Path
+    layout: Layout
     predictions: list[Input] = field(init=False)
     labels: list[Input] = field(init=False)
+    together: bool | None = None
+    """Whether each case's rows are next to each other, once that is known or assumed."""
+    _introduced: bool = False
 
     def __post_init__(self) -> None:
         self.predictions = [each for each in self.inputs if each.plan.predicts]
         self.labels = [each for each in self.inputs if not each.plan.predicts]
+        self._long = [each for each in self.predictions if each.plan.row is Row.CANDIDATE]
 
     @cached_property
     def independent(self) -> bool:
         """Whether each file, and each of its rows, can be counted alone."""
         return all(each.plan.row is Row.CASE for each in self.inputs)
 
+    @cached_property
+    def by_id(self) -> bool:
+        """Whether labels meet their cases by id, rather than row by row."""
+        lines = all(each.table.ids_are_lines for each in self.predictions)
+        return all("id" in each.plan.single for each in self.predictions) and all(
+            "id" in each.plan.single or (lines and bool(self.predictions)) for each in self.labels
+        )
+
     def chunks(self, progress: Progress | None = None, quiet: bool = False) -> Iterator[Chunk]:
-        odd: Counter[str] = Counter()
-        for frame in self._joined(self._reader(progress), odd):
-            yield from self._cut(frame)
-        for what, count in () if quiet else (+odd).items():
+        """`quiet` leaves out the warnings at the end, for a pass that will be repeated."""
+        if self.together is None:
+            self.together = self._are_together()
+        counts = JoinCounts()
+        for frame in self._joined(self._reader(progress), counts):
+            for chunk in self._cut(frame):
+                if not (self._introduced or (chunk.late and self.predictions)):
+                    self._introduce(chunk)
+                yield chunk
+        if self.layout.labels and not counts.met and len(counts.examples) > 1:
+            raise InputError(
+                "no id is in both the predictions, such as {cases!r:.60}, and the labels, such as"
+                " {labels!r:.60}; name the ids with --id and --label-id, or give --id '' to join"
+                " row by row".format(**counts.examples)
+            )
+        for what, count in () if quiet else (+counts.warnings).items():
             log.warning("%s: %d", what, count)
 
-    def check(self, layout: Layout) -> None:
-        """Refuse, before anything is counted, files that do not fit together or lack a stratum."""
-        if len({each.plan.row for each in self.labels}) > 1:
-            raise InputError("give labels or judgements, not both", self.labels[-1].name)
-        if not self._by_id():
-            for each in self.labels:
-                if not self.predictions and "id" not in each.plan.single:
-                    raise _missing(each, *NO_PREDICTIONS)
-                if each.plan.row is Row.JUDGEMENT or any(p.plan.labelled for p in self.predictions):
-                    lacking = next(i for i in self.inputs if "id" not in i.plan.single)
-                    cure = f"{each.name} holds only labels, to be joined by id; name it with --id"
-                    raise _missing(lacking, "column of case ids", cure)
-        for each in self.predictions:
-            if self.labels and each.plan.row is Row.CASE and "rank" in each.plan.single:
-                raise InputError("holds ready ranks, which take no labels", each.name)
-            if layout.label and not (self.labels or each.plan.labelled):
-                raise _missing(
-                    each, f"column {layout.label!r}", "check --label; a file goes in --labels"
-                )
-            for name in layout.by:
-                derived = name in (*chemistry.DERIVED, "label") and (
-                    self.labels or "label" in each.plan.single or "relevant" in each.plan.single
-                )
-                if not (derived or _has(each, name) or any(_has(i, name) for i in self.labels)):
-                    raise _missing(each, f"column {name!r}", "check the name of the stratum")
+    def in_one_pass(self, read: Callable[[], Result]) -> Result:
+        """The result of `read`, which uses `chunks` and can start afresh.
 
-    def review(self) -> None:
-        """Look for signs of a misreading. Files of one run are alike, so the first will do."""
-        for each in self.predictions[:1]:
-            with reading(each.name):
-                doubts.review(each)
-        if self.predictions and self.labels and not self._by_id():
-            sides = self.predictions[0].plan, self.labels[0].plan
-            unread = next((plan.unread() for plan in sides if "id" not in plan.single), None)
-            if unread and any("id" in plan.single for plan in sides):
-                log.warning(
-                    "labels are matched row by row; if %s holds ids, give --id", " or ".join(unread)
-                )
+        That saves the pass that finds out whether each case's rows are together.
+        """
+        if not self._long:
+            return read()
+        self.together = True
+        try:
+            return read()
+        except Scattered:
+            pass
+        except InputError:
+            # A case whose other rows were still to come can look faulty.
+            if self._are_together():
+                raise
+        self.together = False
+        return read()
 
     def require_labelled_cases(self) -> None:
-        if not self.predictions:
-            raise _missing(self.labels[0], *NO_PREDICTIONS)
-        for each in self.predictions:
-            if not (self.labels or each.plan.labelled):
-                cure = "name it with --label, or give a file of labels with --labels"
-                raise _missing(each, "column of labels", cure)
+        checks.check_cases(self.predictions, self.labels, labelled=True)
 
-    def _by_id(self) -> bool:
-        return all("id" in each.plan.single for each in self.inputs)
+    def _introduce(self, first: Chunk) -> None:
+        """Say how the files are read, and whether another reading looks likelier."""
+        self._introduced = True
+        log.info("%s", account.of_files(self.predictions, self.labels, self.by_id))
+        hints.review_cases(first, self.labels)
 
-    def _joined(self, read: Reader, odd: Counter[str]) -> Iterator[pl.DataFrame]:
+    def _are_together(self) -> bool:
+        def ids(each: Input) -> Iterator[pl.DataFrame]:
+            with reading(each.name):
+                for block in filter(len, each.table.blocks([column := each.plan.single["id"]])):
+                    yield each.ids(block[column]).fill_null(strategy="forward").to_frame("id")
+
+        with suppress(Scattered):
+            for _ in whole_runs(frame.drop_nulls() for each in self._long for frame in ids(each)):
+                pass
+            return True
+        return False
+
+    def _joined(self, read: Reader, counts: JoinCounts) -> Iterator[pl.DataFrame]:
         whole = (each for each in self.predictions if each.plan.row is Row.CASE)
-        long = (each for each in self.predictions if each.plan.row is Row.CANDIDATE)
-        cases = chain(read(whole), group_cases(read(long), self.inputs, self.scratch))
+        cases = chain(read(whole), self._grouped(read(self._long)))
         if not self.labels:
             return cases
-        judged = self.labels[0].plan.row is Row.JUDGEMENT
+        labels, judged = read(self.labels), self.labels[0].plan.row is Row.JUDGEMENT
         if not self.predictions and judged:
-            parts = by_id([read(self.labels)], self.scratch)
-            return (group_judgements(rows) for (rows,) in parts if rows.height)
+            return map(group_judgements, gathered_runs(map(with_text_ids, labels), self.scratch))
         if not self.predictions:
-            return read(self.labels)
-        if self._by_id():
-            return join_by_id(cases, read(self.labels), judged, self.scratch, odd)
-        return join_by_row(cases, read(self.labels), self.predictions[0].table.steps)
+            return labels
+        if not self.by_id:
+            return join_by_row(cases, labels, self.predictions[0].table.steps)
+        if "id" not in self.labels[0].plan.single:
+            labels = _numbered(labels)
+        return join_by_id(cases, labels, judged, self.scratch, counts)
+
+    def _grouped(self, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        if self.together:
+            yield from (group_cases(runs, self.inputs) for runs in whole_runs(frames))
+            return
+        if self.labels and not self.by_id:
+            problem = "does not keep each case's rows together, so its labels need ids"
+            raise InputError(problem, self._long[0].name)
+        for runs in gathered_runs(map(with_text_ids, frames), self.scratch):
+            yield group_cases(runs, self.inputs)
 
     def _reader(self, progress: Progress | None) -> Reader:
         """A way to read inputs that reports how far all of them are."""
@@ -178,38 +197,13 @@ class Source:
                 yield Chunk(piece, self.inputs[piece[INPUT][0]], origins)
 
 
+def _numbered(labels: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Labels with their place, from 0, as their id."""
+    first = 0
+    for frame in labels:
+        yield frame.with_columns(id=pl.int_range(first, first + frame.height))
+        first += frame.height
+
+
 def _weight(file: File) -> int:
     return 1 if file.remote else max(1, Path(file.path).stat().st_size)
-
-
-def _open(file: File, layout: Layout, scratch: Path, labels: bool) -> FileTable:
-    with reading(file.name):
-        return open_table(file, layout, scratch, labels)
-
-
-def _planned(number: int, table: FileTable, layout: Layout, labels: bool) -> Input:
-    with reading(table.file.name):
-        return Input(number, table, plan_table(table, layout, labels), layout)
-
-
-def _find_beams(tables: list[FileTable], labels: list[Input], layout: Layout) -> None:
-    """Plain lines are labels, unless the labels are given apart or `beam` says otherwise."""
-    beams = [table for table in tables if isinstance(table, Lines)]
-    if not beams or not (labels or layout.beam):
-        return
-    if len(beams) > 1 and layout.beam is None:
-        raise InputError("is one of several files of beams; give --beam N", beams[1].file.name)
-    cases = sum(frame.height for each in labels for frame in each.frames())
-    for table in beams:
-        with reading(table.file.name):
-            if layout.beam and (len(beams) > 1 or not labels):
-                cases = -(-table.extent[0] // layout.beam)
-            table.as_beams(cases, layout.beam)
-
-
-def _has(each: Input, stratum: str) -> bool:
-    return stratum in each.plan.by or stratum in partition_values(each.table.file)
-
-
-def _missing(each: Input, what: str, cure: str) -> InputError:
-    return InputError(each.plan.columns.missing(what, cure).problem, each.name)

@@ -47,7 +47,7 @@ def test_json_from_standard_input(run, tmp_path, monkeypatch):
     counts = {
         (row["by"], row["stratum"], row["k"]): (row["n"], row["hits"]) for row in json.loads(out)
     }
-    assert (code, err) == (0, "")
+    assert (code, len(err.splitlines())) == (0, 2)
     assert expected(cases).items() <= counts.items()
     assert ("region,size", "eu,<=19", 1) in counts
 

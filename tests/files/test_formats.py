@@ -319,8 +319,8 @@ def test_beams_may_end_in_a_score_but_other_columns_need_a_header(tmp_path):
     beams.write_text("C O\t-0.1\nC N\t-2.5\nC O\t-0.2\nC N\t-1e-1\n")
     targets.write_text("C O\nC N\n")
     assert overall(evaluate(beams, labels=targets, k=(1, 2))) == [1, 2]
-    targets.write_text("a\tC O\nb\tC N\n")
-    with pytest.raises(InputError, match=r"targets\.txt: row 1 has several columns"):
+    targets.write_text("a\tC O\tx\nb\tC N\ty\n")
+    with pytest.raises(InputError, match="--label-header"):
         evaluate(beams, labels=targets)
 
 

@@ -99,14 +99,6 @@ def test_a_file_that_lacks_its_scores_does_not_pass_for_labels(tmp_path):
         evaluate(tmp_path)
 
 
-def test_ids_on_one_side_only_are_warned_of(tmp_path, caplog):
-    cases = write([{"id": "a", "candidates": ["x", "y"]}], tmp_path / "cases.jsonl")
-    evaluate(cases, labels=write([{"label": "x"}], tmp_path / "plain.csv"))
-    assert not caplog.text
-    evaluate(cases, labels=write([{"key": "b", "label": "x"}], tmp_path / "keyed.csv"))
-    assert "row by row; if key holds ids" in caplog.text
-
-
 def test_late_labels_written_as_floats_are_integers(tmp_path):
     (tmp_path / "labels.csv").write_text("id,label\na,3.0\nb,\n")
     (chunk,) = read_files(tmp_path / "labels.csv", Layout())

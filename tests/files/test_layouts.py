@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stream_topk import InputError, evaluate
 from stream_topk.files.by_id import partitions
-from stream_topk.files.cases import cells
+from stream_topk.files.cases import literals
 from tests.files.sample import (
     FLAT,
     NESTED,
@@ -87,7 +87,6 @@ def test_the_index_of_pandas_is_not_a_class(tmp_path, kind):
 @pytest.mark.parametrize(
     ("content", "options", "warning"),
     [
-        ("candidates,label,true_label\na|b,a,b\n", {"label": "true_label"}, "not 'true_label'"),
         (
             "id,candidate,rank,score,label\n" + "".join(f"1,c{n},{n},{n},c1\n" for n in range(12)),
             {"lower_is_better": True},
@@ -160,7 +159,7 @@ def test_cells_that_could_be_misread(text, content, hits):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("scores,truth\n1|2,0\n", {}, r"no column of labels.*--label.*columns: scores, truth"),
+        ("scores,kind\n1|2,0\n", {}, r"no column of labels.*--label.*columns: scores, kind"),
         ("scores,label\n1|2,0\n", {"label": "y"}, r"no column 'y'.*columns: scores, label"),
         ("candidates,label\na|b,a\n", {"scores": "p"}, r"no column 'p'"),
         ("scores,label\n1|2,0\n", {"by": "site"}, r"no column 'site'.*columns: scores, label"),
@@ -168,20 +167,18 @@ def test_cells_that_could_be_misread(text, content, hits):
         ("a,b\n1,2\n", {}, r"no column of scores.*columns: a, b"),
         ("query,candidate,score,label\nq,a,1,a\n", {}, r"--id COLUMN"),
         ("id,qid,candidate,score,label\n1,q,a,1,a\n", {}, r"choose with --id"),
-        ("pred_0,pred_1,label\n.3,.7,1\n", {}, r"--scores 'p_\*'"),
         ("p_a,p_b,label\n.3,.7,1\n", {}, r"row 2, column label: '1' is a number"),
         ("p_a,p_b,label\n.3,.7,a\n\n.3,x,a\n", {}, r"cases.csv: row 4, column p_b: 'x' is not a"),
         ("scores,label\n1|2,0\n1|x,0\n", {}, r"row 3, column scores: 'x' is not a number"),
         ("scores,label\n1|2,0\n1|2,2\n", {}, r"row 3, column label: 2 is not a column position"),
         ("scores,label,label\n1|2,0,1\n", {}, r"more than one column named 'label'"),
         ("scores,label\n1|2,0\n1,2,0\n", {}, r"row 3 has more cells"),
-        ('predictions,label\n"[0.2, 0.8]",1\n', {}, r"--scores predictions or --candidates"),
         ("0,1,label\n3,4,4\n", {}, r"no column of scores"),
         ("candidates,label\na|b,1\na|b,0\n", {}, r"labels are integers but candidates are not"),
         (
-            "scores,label\n\"[{'id': 'a', 'score': 1}]\",a\n\"[{'score': 1, 'id': 'a'}]\",a\n",
+            "scores,label\n\"[{'id': 'a', 'score': 1}]\",a\n\"[{'id': 'a'}]\",a\n",
             {},
-            r"row 3.*does not have the fields of the others",
+            r"scores.*does not have the fields of the others",
         ),
         ("id,candidate,score,label\n1,a,.9,1\n1,b,.1,1\n", {}, r"--relevant label"),
         ("id,prediction,label\n0,5,3\n1,5,4\n0,5,6\n", {}, r"marks or answers"),
@@ -231,4 +228,4 @@ def test_two_runs_over_the_same_ids_are_not_mixed_into_one(tmp_path):
 )
 def test_any_list_of_ids_survives_being_written_in_a_cell(lists, spell):
     column = pl.Series([None if ids is None else spell(ids) for ids in lists], dtype=pl.String)
-    assert cells.split_ids(column, None, "candidates").to_list() == lists
+    assert literals.split_ids(column, None, "candidates").to_list() == lists

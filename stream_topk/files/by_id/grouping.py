@@ -1,126 +1,170 @@
-"""From one row per candidate to one row per case. A case's rows may be anywhere in the files."""
+"""From one row per candidate, or per judgement, to one row per case."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import polars as pl
 
 from stream_topk.errors import InputError
-from stream_topk.files.by_id.partitions import by_id
+from stream_topk.files.by_id.runs import Runs
 from stream_topk.files.cases import cells
-from stream_topk.files.cases.inputs import INPUT, STRATUM, Input
+from stream_topk.files.cases.inputs import INPUT, SHARED, STRATUM, Input, Standard, graded
 from stream_topk.files.formats.table import ROW
 
-
-def group_cases(
-    entries: Iterable[pl.DataFrame], inputs: Sequence[Input], scratch: Path
-) -> Iterator[pl.DataFrame]:
-    graded: bool | None = None
-    for (rows,) in by_id([entries], scratch):
-        if rows.is_empty():
-            continue
-        if "label" in rows and "relevant" not in rows:
-            graded = _labels_are_grades(rows, inputs) if graded is None else graded
-            if graded:
-                rows = rows.with_columns(relevant=cells.flags(rows["label"], "label")).drop("label")
-        _check(rows, inputs)
-        yield _grouped(rows)
+_ROWS_JUDGED = 1 << 20
 
 
-def group_judgements(rows: pl.DataFrame) -> pl.DataFrame:
-    """One list of right answers per id."""
-    rows = rows if "relevant" in rows else rows.with_columns(relevant=True)
-    return rows.group_by("id", maintain_order=True).agg(_firsts(rows), label=_relevant())
-
-
-def _grouped(rows: pl.DataFrame) -> pl.DataFrame:
-    if "candidates" not in rows:
-        rows = rows.with_columns(candidates=pl.int_range(pl.len()))
-    lists = {"candidates": pl.col("candidates")}
+def group_cases(runs: Runs, inputs: Sequence[Input]) -> pl.DataFrame:
+    if "candidates" not in runs.rows:
+        runs.rows = runs.rows.with_columns(candidates=pl.int_range(pl.len()))
+    cases = _firsts(runs)
+    _check(runs, cases, inputs)
+    rows = runs.rows = _in_order(runs, inputs[0].layout.trec_order)
+    cases["candidates"] = runs.lists(rows["candidates"])
     if "scores" in rows or "rank" in rows:
-        lists["scores"] = pl.col("scores") if "scores" in rows else -pl.col("rank").cast(pl.Float64)
-    if "scores" in rows and "rank" in rows:
-        lists = {
-            name: column.sort_by("rank", maintain_order=True) for name, column in lists.items()
-        }
-    answers = pl.col("label").drop_nulls()
-    if "label" not in rows:
-        lists |= {"label": _relevant()} if "relevant" in rows else {}
-    elif cells.is_list(rows.schema["label"]):
-        lists["label"] = answers.first()
-    else:
-        lists["label"] = pl.when(answers.len() > 0).then(answers.unique().implode())
-    return rows.group_by("id", maintain_order=True).agg(_firsts(rows), **lists)
+        scores = rows["scores"] if "scores" in rows else -rows["rank"].cast(pl.Float64)
+        cases["scores"] = runs.lists(scores)
+    if "label" in rows:
+        cases["label"] = _answers(runs, rows["label"])
+    elif "relevant" in rows:
+        cases |= _judged(runs)
+    return pl.DataFrame(cases)
 
 
-def _firsts(rows: pl.DataFrame) -> pl.Expr:
-    names = [
-        name for name in rows.columns if name in (ROW, INPUT, "time") or name.startswith(STRATUM)
-    ]
-    return pl.col(names).first(ignore_nulls=True)
+def group_judgements(runs: Runs) -> pl.DataFrame:
+    """One list of right answers per id."""
+    if "relevant" not in runs.rows:
+        return pl.DataFrame(_firsts(runs) | {"label": runs.lists(runs.rows["candidates"])})
+    return pl.DataFrame(_firsts(runs) | _judged(runs))
 
 
-def _relevant() -> pl.Expr:
-    """The candidates marked right, or null for a case with no marks at all."""
-    right = pl.col("candidates").filter("relevant").implode()
-    return pl.when(pl.col("relevant").count() > 0).then(right)
+def settle_marks(tables: Sequence[Input]) -> None:
+    """Read `label` as `relevant` where it says how right each row is, and names no answer.
 
-
-def _labels_are_grades(rows: pl.DataFrame, inputs: Sequence[Input]) -> bool:
-    """Whether `label` says how right each row is, rather than naming the case's answer.
-
-    Answers taken for grades would make nearly every case a hit, so doubt is an error.
+    Answers taken for marks would make nearly every case a hit, so doubt is an error.
     """
-    file = inputs[rows[INPUT][0]]
-    if cells.is_list(rows.schema["label"]) or file.layout.relevant == "":
+    for each in tables:
+        if {"label", "relevant"} <= each.plan.single.keys():
+            each.plan.drop("label" if each.layout.relevant else "relevant")
+    tables = [each for each in tables if each.plan.has("label") and each.layout.relevant != ""]
+    if tables and _labels_are_marks(tables):
+        for each in tables:
+            each.plan.single["relevant"] = each.plan.single["label"]
+            each.plan.drop("label")
+
+
+def _labels_are_marks(tables: Sequence[Input]) -> bool:
+    first, seen, size = tables[0].first(), [], 0
+    if first.height and not _may_be_marks(first["label"]):
         return False
-    labels = cells.as_text(rows["label"]).drop_nulls()
-    if not cells.are_grades(labels):
+    for frame in (frame for each in tables for frame in each.frames()):
+        if not _may_be_marks(frame["label"]):
+            return False
+        if "candidates" not in frame:
+            return True
+        seen.append(frame.select("id", "label", "candidates").cast(pl.String))
+        if (size := size + frame.height) > _ROWS_JUDGED or _is_settled(seen[-1]):
+            break
+    if not seen:
         return False
-    if "candidates" not in rows:
-        return True
-    alike = cells.as_text(rows["candidates"]).str.contains(cells.GRADE)
-    right = cells.flags(labels, "label")
-    if rows.group_by("id").agg(pl.col("label").drop_nulls().n_unique() > 1)["label"].any():
+    rows = pl.concat(seen)
+    labels, alike = rows["label"].drop_nulls(), rows["candidates"].str.contains(cells.GRADE)
+    right = cells.grades(labels, "label") > 0
+    if _vary(rows):
         if not alike.all() or (labels.n_unique() == 2 and not right.all()):
             return True
     elif alike.any() or not right.any():
         return False
     raise InputError(
         "has labels that may be marks or answers; for marks give --relevant"
-        f" {file.plan.single.get('label', 'label')}, and for answers --relevant ''",
-        file.name,
+        f" {tables[0].plan.single['label']}, and for answers --relevant ''",
+        tables[0].name,
     )
 
 
-def _check(rows: pl.DataFrame, inputs: Sequence[Input]) -> None:
+def _may_be_marks(labels: pl.Series) -> bool:
+    return not cells.is_list(labels.dtype) and cells.are_grades(cells.as_text(labels.unique()))
+
+
+def _is_settled(rows: pl.DataFrame) -> bool:
+    """Whether more rows would tell no more: labels vary within a case, or over many values."""
+    return _vary(rows) or rows["label"].n_unique() > 3
+
+
+def _vary(rows: pl.DataFrame) -> bool:
+    return rows.group_by("id").agg(pl.col("label").drop_nulls().n_unique() > 1)["label"].any()
+
+
+def _firsts(runs: Runs) -> Standard:
+    kept = (ROW, INPUT, "id", "time")
+    names = [
+        name for name in runs.rows.columns if name in kept or name.startswith((STRATUM, SHARED))
+    ]
+    firsts = {name: runs.firsts(runs.rows[name]) for name in names}
+    return firsts | {"id": cells.as_text(firsts["id"])}
+
+
+def _in_order(runs: Runs, as_trec_eval: bool) -> pl.DataFrame:
+    """The rows with each case's candidates in the order that breaks their ties."""
+    rows = runs.rows
+    if "scores" not in rows:
+        return rows
+    if as_trec_eval:
+        keys = [runs.begins.cum_sum(), pl.col("scores"), pl.col("candidates").cast(pl.String)]
+        rows = rows.sort(keys, descending=[False, True, True], nulls_last=True)
+        scores = pl.col("scores").cast(pl.Float64)
+        places = -pl.int_range(pl.len()).cast(pl.Float64)
+        return rows.with_columns(scores=pl.when(scores.is_finite()).then(places).otherwise(scores))
+    if "rank" in rows and ((rows["rank"] < rows["rank"].shift()) & ~runs.begins).any():
+        return rows.sort([runs.begins.cum_sum(), pl.col("rank")], maintain_order=True)
+    return rows
+
+
+def _answers(runs: Runs, labels: pl.Series) -> pl.Series:
+    if cells.is_list(labels.dtype) or not runs.varies(labels).any():
+        return runs.firsts(labels)
+    answers = runs.lists(labels).list.drop_nulls().list.unique(maintain_order=True)
+    return answers.zip_with(answers.list.len() > 0, answers.clear(len(answers)))
+
+
+def _judged(runs: Runs) -> Standard:
+    """The candidates marked right, or null for a case with no marks at all."""
+    marks = runs.lists(runs.rows["relevant"])
+    if runs.rows["relevant"].null_count():
+        marks = marks.zip_with(marks.list.drop_nulls().list.len() > 0, marks.clear(len(marks)))
+    return graded(runs.lists(runs.rows["candidates"]), marks)
+
+
+def _check(runs: Runs, cases: Standard, inputs: Sequence[Input]) -> None:
     """Refuse rows that, taken as one case, would read better or worse than the model did."""
-    faults = {
-        f"has more than one {name.removeprefix(STRATUM)}; give each case its own id": (
-            pl.col(name).drop_nulls().n_unique() > 1
-        )
-        for name in rows.columns
-        if name.startswith(STRATUM)
-    }
-    if "label" in rows and "candidates" in rows and not cells.is_list(rows.schema["label"]):
+
+    def refuse(bad: pl.Series, problem: str) -> None:
+        for case in bad.arg_true().head(1):
+            message = f"row {cases[ROW][case]}: the case {cases['id'][case]!r:.60} {problem}"
+            raise InputError(message, inputs[cases[INPUT][case]].name)
+
+    rows = runs.rows
+    own_id = "give each case its own id, or --id '' if each row is a case"
+    for name in rows.columns:
+        if name.startswith(STRATUM):
+            refuse(runs.varies(rows[name]), f"has more than one {name[len(STRATUM) :]}; {own_id}")
+    single = "label" in rows and not cells.is_list(rows.schema["label"])
+    if single and (varies := runs.varies(rows["label"])).any():
         # A row may repeat its own candidate as its label, to mark one of several right answers.
-        label, candidate = (pl.col(role).cast(pl.String) for role in ("label", "candidates"))
-        faults["has more than one label; give each case its own id, or a list as its label"] = (
-            label.drop_nulls().n_unique() > 1
-        ) & (label != candidate).any()
+        label, candidate = (rows[role].cast(pl.String) for role in ("label", "candidates"))
+        others = runs.lists(label != candidate).list.any()
+        refuse(varies & others, f"has more than one label; {own_id}")
     if "rank" in rows and "scores" not in rows:
-        from_zero = (rows["rank"] == 0).any()
-        faults[
+        ranks = runs.lists(rows["rank"])
+        from_zero = any(inputs[number].plan.ranks_from_zero for number in cases[INPUT].unique())
+        from_zero |= (rows["rank"] == 0).any()
+        refuse(
+            ranks.list.max() + int(from_zero) > ranks.list.len(),
             "skips a rank, so some of its candidates are missing;"
-            " if these are ready ranks, give --candidates ''"
-        ] = pl.col("rank").max() + int(from_zero) > pl.len()
-    if "candidates" in rows and rows[INPUT].n_unique() > 1:
-        listings = pl.struct("candidates", INPUT).n_unique()
-        faults["has the same candidate in two files; evaluate separate runs separately"] = (
-            listings > pl.col("candidates").n_unique()
+            " if these are ready ranks, give --candidates ''",
         )
-    found = rows.group_by("id", maintain_order=True).agg(pl.col(ROW, INPUT).first(), **faults)
-    for problem in faults:
-        for case in found.filter(found[problem]).head(1).iter_rows(named=True):
-            message = f"row {case[ROW]}: the case {case['id']!r:.60} {problem}"
-            raise InputError(message, inputs[case[INPUT]].name)
+    if rows[INPUT].min() != rows[INPUT].max() and runs.varies(rows[INPUT]).any():
+        listings = runs.lists(rows.select("candidates", INPUT).hash_rows()).list.n_unique()
+        refuse(
+            listings > runs.lists(rows["candidates"]).list.n_unique(),
+            "has the same candidate in two files; evaluate separate runs separately",
+        )

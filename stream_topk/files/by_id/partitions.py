@@ -42,6 +42,21 @@ def by_id(
     shutil.rmtree(spill.folder)
 
 
+def take_within_memory(frames: Iterator[pl.DataFrame]) -> tuple[list[pl.DataFrame], bool]:
+    """The first frames, up to the limit of memory, and whether they are all."""
+    held, size = [], 0
+    for frame in frames:
+        held.append(frame)
+        if (size := size + _bytes(frame)) > MEMORY_BYTES:
+            return held, False
+    return held, True
+
+
+def with_text_ids(frame: pl.DataFrame) -> pl.DataFrame:
+    """So that the ids of one file equal, and hash as, those of another."""
+    return frame.with_columns(id=cells.as_text(frame["id"]))
+
+
 def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """One frame, where some may have single labels and others lists of them."""
     if any(cells.is_list(frame.schema.get("label", pl.Null())) for frame in frames):

@@ -1,14 +1,12 @@
-"""Cells of text to numbers, flags, ids, lists and maps, a column at a time.
+"""Cells of text to numbers, grades and ids, a column at a time.
 
 Columns that are already typed pass through. An error's row is its place in the column.
 """
 
-import ast
-import json
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
 import polars as pl
+import pyarrow as pa
 
 from stream_topk.errors import InputError
 
@@ -18,15 +16,11 @@ NUMBER = (
     r"(?i)^\s*[-+\u2212]?(\d+[.]?\d*(e[-+]?\d+)?|[.]\d+(e[-+]?\d+)?|\ufdd0?nan|inf|infinity)\s*$"
 )
 GRADE = r"(?i)^(-?\d(\.\d+)?|true|false|yes|no)$"
-ENTRIES = r"^\s*[\[(]\s*\{"
+GROUPED_DIGITS = r"^[-+]?\d{1,3}(,\d{3})+(\.\d+)?$"
+FLOAT_TAIL = r"^(-?\d+)[.,]0+$"
 
 _NULLS = ["", "null", "none", "na", "n/a", "<na>"]
 _TRUE, _FALSE = ["true", "yes", "y", "t"], ["false", "no", "n", "f"]
-_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_NUMPY_SCALAR = rf"np\.\w+\(({_QUOTED}|[^()]*)\)"
-_BRACKETED = r"(?s)^\s*(\[.*\]|\(.*\)|\{.*\})\s*$"
-# Stricter than brackets alone, which SMILES such as [NH4+] also have.
-_SURELY_A_LIST = rf"^[\[({{]\s*((np\.\w+\()?({_QUOTED}|-?[\d.]+|null|None)\)?[\s,]*)*[\])}}]$"
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -45,26 +39,50 @@ def each(lists: pl.Series, change: Callable[[pl.Series], pl.Series]) -> pl.Serie
     lengths = lists.list.len()
     ends = lengths.fill_null(0).cast(pl.Int64).cum_sum()
     try:
-        items = change(lists.explode(empty_as_null=False, keep_nulls=False))
+        items = change(items_of(lists))
     except InputError as error:
         row = None if error.row is None else ends.search_sorted(error.row, side="right")
         raise InputError(error.problem, error.argument, row) from None
-    if (width := lengths.max()) and width == lengths.min() and not lists.null_count():
-        return items.reshape((len(lists), -1)).arr.to_list()
-    filled = lengths.fill_null(0) > 0
-    owners = filled.arg_true().repeat_by(lengths.filter(filled)).explode(empty_as_null=False)
-    grouped = pl.DataFrame({"owner": owners.set_sorted(), "items": items})
-    rebuilt = grouped.group_by("owner", maintain_order=True).agg("items")["items"]
-    rebuilt = rebuilt.append(pl.Series([[], None], dtype=rebuilt.dtype))
-    nothing = len(rebuilt) - 2 + lengths.is_null().cast(pl.Int64)
-    return rebuilt.gather((filled.cast(pl.Int64).cum_sum() - 1).zip_with(filled, nothing))
+    return cut(items, ends, lists.is_not_null() if lists.null_count() else None)
+
+
+def cut(items: pl.Series, ends: pl.Series, present: pl.Series | None = None) -> pl.Series:
+    """Items as lists that end at these places, without a copy. The lists not `present` are null."""
+    offsets = pl.concat([pl.Series([0]), ends.cast(pl.Int64).alias("")], rechunk=True).to_arrow()
+    values = items.alias("").rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
+    mask = None if present is None else (~present).alias("").rechunk().to_arrow()
+    return pl.Series(items.name, pa.LargeListArray.from_arrays(offsets, values, mask=mask))
+
+
+def items_of(lists: pl.Series) -> pl.Series:
+    """Every item of every list, nulls included."""
+    return lists.explode(empty_as_null=False, keep_nulls=False)
+
+
+def keep(lists: pl.Series, wanted: pl.Series) -> pl.Series:
+    """Lists with only the items that `wanted`, one flag for each of `items_of`, marks."""
+    wanted = wanted.fill_null(False)
+    kept = pl.concat([pl.Series([0]), wanted.cast(pl.Int64).cum_sum()])
+    ends = kept.gather(lists.list.len().fill_null(0).cum_sum())
+    present = lists.is_not_null() if lists.null_count() else None
+    return cut(items_of(lists).filter(wanted), ends, present)
+
+
+def side_by_side(columns: Sequence[pl.Series]) -> pl.Series:
+    """Columns as one column of arrays."""
+    kinds = [pl.DataFrame(schema={"cell": dtype}) for dtype in {each.dtype for each in columns}]
+    common = pl.concat(kinds, how="vertical_relaxed").dtypes[0]
+    frame = pl.DataFrame({str(place): each.cast(common) for place, each in enumerate(columns)})
+    return frame.select(pl.concat_arr(pl.all())).to_series()
 
 
 def numbers(cells: pl.Series, argument: str, decimal_comma: bool = False) -> pl.Series:
     """Numbers, or lists of them. An empty cell, NA and null are null."""
     if is_list(cells.dtype):
         inner = cells.dtype.inner  # type: ignore[attr-defined]
-        return each(cells, lambda items: numbers(items, argument)) if is_text(inner) else cells
+        if not is_text(inner):
+            return cells
+        return each(cells, lambda items: numbers(items, argument, decimal_comma))
     if not is_text(cells.dtype):
         return cells.cast(pl.Float64) if cells.dtype.is_decimal() else cells
     cells = cells.cast(pl.String)
@@ -72,19 +90,26 @@ def numbers(cells: pl.Series, argument: str, decimal_comma: bool = False) -> pl.
     if values.null_count() == cells.null_count():
         return values
     text = cells.str.strip_chars().str.replace_many(["\u2212", JSON_NAN], ["-", "nan"])
+    # With both marks, as in 1,204.5 or 1.204,5, the first can only group thousands.
+    text = text.str.replace_all(",", "").zip_with(_has(text, r"^-?\d{1,3}(,\d{3})+\.\d+$"), text)
+    grouped = _has(text, r"^-?\d{1,3}(\.\d{3})+,\d+$")
+    text = text.str.replace_many([".", ","], ["", "."]).zip_with(grouped, text)
     text = text.str.replace(",", ".", literal=True) if decimal_comma else text
-    values = text.cast(pl.Float64, strict=False)
+    values = text.str.replace(r"(\d)\s?%$", "${1}e-2").cast(pl.Float64, strict=False)
     bad = values.is_null() & ~text.str.to_lowercase().is_in(_NULLS)
     refuse(bad, cells, "is not a number", argument)
     return values
 
 
-def flags(cells: pl.Series, argument: str) -> pl.Series:
-    """True for true, yes, and grades above 0."""
+def grades(cells: pl.Series, argument: str) -> pl.Series:
+    """How right each candidate is. True and yes are 1, and what is not above 0 is wrong."""
+    if is_list(cells.dtype):
+        return each(cells, lambda items: grades(items, argument))
     if is_text(cells.dtype):
         words = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
-        cells = numbers(cells.cast(pl.String).str.to_lowercase().replace(words), argument)
-    return cells.cast(pl.Float64).fill_nan(None) > 0
+        text = cells.cast(pl.String).str.to_lowercase().replace(words)
+        cells = numbers(text, argument, decimal_comma=True)
+    return cells.cast(pl.Float64).fill_nan(None)
 
 
 def ids(cells: pl.Series) -> pl.Series:
@@ -99,6 +124,13 @@ def ids(cells: pl.Series) -> pl.Series:
     return cells.replace(JSON_NAN, None) if (cells == JSON_NAN).any() else cells
 
 
+def untailed(cells: pl.Series) -> pl.Series:
+    """Text, or lists of it, with 3.0 as 3."""
+    if getattr(cells.dtype, "inner", cells.dtype) != pl.String:
+        return cells
+    return each(cells, lambda items: items.str.replace(FLOAT_TAIL, "$1"))
+
+
 def flat(cells: pl.Series) -> pl.Series:
     """Every value, or every item of every list, without nulls."""
     return (cells.explode() if is_list(cells.dtype) else cells).drop_nulls()
@@ -111,7 +143,7 @@ def are_grades(text: pl.Series) -> bool:
 
 def as_text(cells: pl.Series) -> pl.Series:
     """Ids, or lists of them, as text."""
-    return cells.cast(pl.List(pl.String)) if is_list(cells.dtype) else ids(cells).cast(pl.String)
+    return each(cells, lambda items: ids(items).cast(pl.String))
 
 
 def as_lists(cells: pl.Series) -> pl.Series:
@@ -121,121 +153,11 @@ def as_lists(cells: pl.Series) -> pl.Series:
     return pl.select(pl.when(cells.is_not_null()).then(pl.concat_list(cells))).to_series()
 
 
-def looks_listed(cells: pl.Series) -> bool:
-    """Whether these cells are lists in brackets, and not ids that happen to have them."""
-    cells = cells.drop_nulls()
-    listed = cells.str.contains(_BRACKETED) & cells.str.contains(f"{_SURELY_A_LIST}|,|^.\\s*['\"]")
-    return listed.any()
-
-
-def split_scores(cells: pl.Series, separator: str | None, decimal_comma: bool) -> pl.Series:
-    """Lists of numbers, in brackets or not, parted by commas, semicolons, bars or spaces."""
-    if not decimal_comma and (lists := _from_json(cells, pl.Float64())) is not None:
-        return lists
-    text = _unwrapped(cells)
-    cut = text.str.contains(r"^[\[({]") & ~text.str.contains(r"[\])}]\s*$")
-    refuse(cut, cells, "is not a whole list", "scores")
-    text = text.str.strip_chars("[](){} \t\n")
-    if separator:
-        text = text.str.replace_all(separator, "|", literal=True)
-    if decimal_comma:
-        commas = text.str.contains(r"[;|\s]") & ~text.str.contains(".", literal=True)
-        text = text.str.replace_all(r"(\d),(\d)", "$1.$2").zip_with(commas.fill_null(False), text)
-    return numbers(text.str.extract_all(r"""[^,;|\s"']+"""), "scores")
-
-
-def split_ids(cells: pl.Series, separator: str | None, argument: str) -> pl.Series:
-    """Lists as JSON, Python or NumPy write them or, given a separator, without brackets."""
-    cells = cells.cast(pl.String)
-    if separator == " ":
-        return cells.str.extract_all(r"\S+")
-    if separator:
-        return each(
-            cells.str.split(separator), lambda items: items.str.strip_chars().replace("", None)
-        )
-    refuse(~cells.str.contains(_BRACKETED), cells, "is not a whole list, as others are", argument)
-    if (lists := _from_json(cells, pl.String())) is not None:
-        return lists
-    inside = _unwrapped(cells).str.strip_chars().str.slice(1).str.head(-1)
-    by_comma = inside.str.extract_all(rf"{_QUOTED}|[^,\s][^,]*")
-    by_space = inside.str.extract_all(rf"{_QUOTED}|\S+")
-    items = by_comma.zip_with(inside.str.contains(",").fill_null(False), by_space)
-    return each(items, lambda items: _items(items, argument))
-
-
-def split_labels(cells: pl.Series, separator: str | None) -> pl.Series:
-    """Labels, of which any may be a list of acceptable answers."""
-    cells = ids(cells)
-    if cells.dtype != pl.String:
-        return cells
-    if separator and cells.str.contains(separator, literal=True).any():
-        return split_ids(cells, separator, "labels")
-    listed = cells.str.contains(_SURELY_A_LIST).fill_null(False)
-    if not listed.any():
-        return cells
-    lists = split_ids(cells.zip_with(listed, cells.clear(len(cells))), None, "labels")
-    return lists.zip_with(listed, as_lists(cells))
-
-
-def split_maps(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The candidates and scores of {"cat": 0.7, ...} or [["cat", 0.7], ...]."""
-    refuse(~cells.str.contains(_BRACKETED), cells, "is not a whole map, as others are", "scores")
-    words = _unwrapped(cells).str.extract_all(rf"{_QUOTED}|[^\s,:\[\](){{}}]+")
-    refuse(words.list.len() % 2 == 1, cells, "does not pair candidates with scores", "scores")
-    words = each(words, lambda items: _items(items, "scores"))
-    return words.list.gather_every(2), words.list.gather_every(2, offset=1)
-
-
-def split_entries(cells: pl.Series) -> pl.Series:
-    """Lists such as [{"label": "cat", "score": 0.7}, ...], with every field as text."""
-    whole = cells.str.contains(_BRACKETED) & cells.str.contains(rf"{ENTRIES}|^.\s*.$")
-    refuse(~whole, cells, "is not a whole list of entries, as others are", "scores")
-    entries = cells.str.extract_all(rf"""\{{(?:{_QUOTED}|[^{{}}"'])*\}}""")
-    return each(entries, _fields)
-
-
-def _fields(entries: pl.Series) -> pl.Series:
-    keys, values = split_maps(entries)
-    refuse(keys != keys.head(1), entries, "does not have the fields of the others", "scores")
-    fields = {key: values.list.get(place) for place, key in enumerate(keys[0])}
-    return pl.DataFrame(fields).to_struct()
-
-
 def refuse(bad: pl.Series, cells: pl.Series, problem: str, argument: str) -> None:
     if bad.any():
         row = bad.arg_true()[0]
         raise InputError(f"{cells[row]!r:.60} {problem}", argument, row)
 
 
-def _from_json(cells: pl.Series, item: pl.DataType) -> pl.Series | None:
-    """The quick way, for cells that are all JSON."""
-    try:
-        lists = cells.cast(pl.String).str.json_decode(pl.List(item))
-    except pl.exceptions.PolarsError:
-        return None
-    # Polars decodes the cells as one text, so "[1],[2]" would become two rows.
-    return lists if len(lists) == len(cells) else None
-
-
-def _unwrapped(cells: pl.Series) -> pl.Series:
-    return cells.cast(pl.String).str.replace_all(_NUMPY_SCALAR, "$1")
-
-
-def _items(items: pl.Series, argument: str) -> pl.Series:
-    items = items.str.strip_chars_end()
-    refuse(items == "...", items, "shows that the list was shortened for printing", argument)
-    quoted = items.str.contains(f"^(?:{_QUOTED})$")
-    text = items.str.slice(1).str.head(-1).zip_with(quoted, items)
-    escaped = (quoted & items.str.contains("\\", literal=True)).arg_true()
-    if len(escaped):
-        text = text.scatter(escaped, [_unescape(item) for item in items.gather(escaped)])
-    return text.set(items.is_in(["null", "None"]), None)
-
-
-def _unescape(item: str) -> str:
-    """Text in JSON's quotes, or in Python's."""
-    with suppress(ValueError):
-        return str(json.loads(item))
-    with suppress(ValueError, SyntaxError):
-        return str(ast.literal_eval(item))
-    return item[1:-1]
+def _has(text: pl.Series, pattern: str) -> pl.Series:
+    return text.str.contains(pattern).fill_null(False)

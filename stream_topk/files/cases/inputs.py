@@ -1,6 +1,6 @@
 """An opened file, and its blocks under standard column names, whatever its format and layout."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -8,25 +8,28 @@ from dataclasses import dataclass
 import polars as pl
 
 from stream_topk.errors import InputError
-from stream_topk.files.cases import cells
+from stream_topk.files.cases import cells, entries, literals
 from stream_topk.files.formats.table import ROW, FileTable, reading
-from stream_topk.files.infer.columns import USUAL_NAMES, fold
 from stream_topk.files.infer.plan import Plan, Row
 from stream_topk.files.infer.probes import Cell
 from stream_topk.files.layout import Layout
 from stream_topk.files.paths import partition_values
 
-# A standard frame has ROW, INPUT, a column named for each role it has, and one for each stratum.
+# A standard frame has ROW, INPUT, a column named for each role it has, and one for each stratum
+# and shared key. Beside lists in "label" it may have their "grades".
 INPUT = "\0input"
-STRATUM = "by:"
+STRATUM, SHARED = "by:", "shared:"
+
+Standard = dict[str, pl.Series]
 
 _ROLE_OF_ARGUMENT = {"labels": "label", "ranks": "rank", "ids": "id"}
-_SCORE_FIELDS = (*USUAL_NAMES["scores"], "value", "prob", "logprob", "confidence")
-_ID_FIELDS = ("candidate", "id", "label", "key", "name", *USUAL_NAMES["candidates"])
+_ROLE_OF_FIELD = {"id": "candidates", "score": "scores", "grade": "relevant"}
 
 
 @dataclass
 class Input:
+    """A table, and the plan by which it is read."""
+
     number: int
     table: FileTable
     plan: Plan
@@ -36,7 +39,7 @@ class Input:
     def name(self) -> str:
         return self.table.file.name
 
-    def frames(self) -> Iterator[pl.DataFrame]:
+    def frames(self) -> Generator[pl.DataFrame]:
         """Standard frames. Each is read while the caller works on the one before."""
         with closing(self._frames()) as frames, ThreadPoolExecutor(1) as ahead:
             coming = ahead.submit(next, frames, None)
@@ -80,110 +83,138 @@ class Input:
             where = ", ".join(part for part in place if part)
             raise InputError(f"{where}: {error.problem}".removeprefix(": "), self.name) from None
 
-    def _standard(self, block: pl.DataFrame) -> dict[str, pl.Series]:
-        plan, comma = self.plan, self.table.decimal_comma
+    def _standard(self, block: pl.DataFrame) -> Standard:
+        plan = self.plan
         given = {role: block[column] for role, column in plan.single.items()}
         standard = self._predictions(block, given)
-        if "scores" in standard and self.layout.lower_is_better:
-            standard["scores"] = _reversed(standard["scores"])
-        if "label" in given:
-            multiple = self.layout.list_separator or (plan.separator == "|" and "|")
-            standard["label"] = cells.split_labels(given["label"], multiple or None)
-        if "relevant" in given:
-            standard["relevant"] = cells.flags(given["relevant"], "relevant")
+        standard |= self._labels(block, given, standard)
         if "rank" in given:
-            standard["rank"] = cells.numbers(given["rank"], "rank", comma)
+            standard["rank"] = cells.numbers(given["rank"], "rank", self.table.decimal_comma)
         if "time" in given:
             standard["time"] = given["time"]
         if "id" in given:
-            standard["id"] = cells.as_text(given["id"])
-            if plan.row is not Row.CASE and standard["id"].null_count():
-                raise InputError(
-                    "needs the id of its case", "id", standard["id"].is_null().arg_max()
-                )
+            ids = standard["id"] = self.ids(given["id"])
+            if plan.row is not Row.CASE and ids.null_count():
+                raise InputError("needs the id of its case", "id", ids.is_null().arg_max())
         for name, column in plan.by.items():
             standard[STRATUM + name] = self._stratum(name, block[column])
+        for name, column in plan.shared.items():
+            standard[SHARED + name] = cells.untailed(cells.as_text(block[column]))
         return standard
 
-    def _predictions(
-        self, block: pl.DataFrame, given: dict[str, pl.Series]
-    ) -> dict[str, pl.Series]:
-        plan, comma, standard = self.plan, self.table.decimal_comma, {}
-        for role, kind in plan.holds.items():
-            if kind is Cell.MAP:
-                candidates, scores = _pairs(given[role])
-                return {"candidates": candidates, "scores": cells.numbers(scores, "scores")}
+    def ids(self, values: pl.Series) -> pl.Series:
+        """Text, or integers where the format has them."""
+        return cells.untailed(values) if self.plan.float_ids else cells.ids(values)
+
+    def _predictions(self, block: pl.DataFrame, given: Standard) -> Standard:
+        plan, comma = self.plan, self.table.decimal_comma
+        standard: Standard = {}
+        for role in ("scores", "candidates"):
+            if role in plan.entries:
+                fields = entries.fields_of(given[role], plan.entries[role])
+                standard |= {_ROLE_OF_FIELD[name]: lists for name, lists in fields.items()}
+            elif plan.holds.get(role) is Cell.MAP:
+                standard["candidates"], standard["scores"] = entries.pairs_of(given[role])
         if names := plan.wide.get("scores"):
-            standard["scores"] = _side_by_side([cells.numbers(block[n], n, comma) for n in names])
-        elif "scores" in given:
-            scores = given["scores"]
-            if plan.holds["scores"] is Cell.LIST and cells.is_text(scores.dtype):
-                scores = cells.split_scores(scores, plan.separator, comma)
-            standard["scores"] = cells.numbers(scores, "scores", comma)
+            columns = [cells.numbers(block[name], name, comma) for name in names]
+            standard["scores"] = cells.side_by_side(columns)
+        elif "scores" in given and plan.holds["scores"] is not Cell.MAP:
+            standard["scores"] = given["scores"]
+            if plan.holds["scores"] is Cell.LIST and cells.is_text(given["scores"].dtype):
+                standard["scores"] = literals.split_scores(given["scores"], plan.separator, comma)
+        if "scores" in standard:
+            scores = cells.numbers(standard["scores"], "scores", comma)
+            scores = _two_classes(scores) if plan.binary else scores
+            standard["scores"] = reversed_scores(scores) if self.layout.lower_is_better else scores
         if names := plan.wide.get("candidates"):
-            standard["candidates"] = _side_by_side([cells.ids(block[name]) for name in names])
-        elif "candidates" in given:
+            standard["candidates"] = cells.side_by_side([cells.ids(block[name]) for name in names])
+        elif "candidates" in given and plan.holds.get("candidates") is not Cell.MAP:
             candidates = cells.ids(given["candidates"])
             if plan.holds.get("candidates") is Cell.LIST and cells.is_text(candidates.dtype):
-                candidates = cells.split_ids(candidates, plan.separator, "candidates")
+                candidates = literals.split_ids(candidates, plan.separator, "candidates")
             standard["candidates"] = (
                 cells.as_lists(candidates) if plan.row is Row.CASE else candidates
             )
         return standard
 
+    def _labels(self, block: pl.DataFrame, given: Standard, predicted: Standard) -> Standard:
+        plan = self.plan
+        if plan.row in (Row.CASE, Row.LABEL) and (plan.graded or "label" in plan.wide):
+            return graded(*self._answers_and_grades(block, given, predicted))
+        standard = {}
+        if "label" in given:
+            multiple = self.layout.list_separator or (plan.separator == "|" and "|")
+            standard["label"] = literals.split_labels(given["label"], multiple or None)
+        if "relevant" in given:
+            standard["relevant"] = cells.grades(given["relevant"], "relevant")
+        return standard
+
+    def _answers_and_grades(
+        self, block: pl.DataFrame, given: Standard, predicted: Standard
+    ) -> tuple[pl.Series, pl.Series | None]:
+        plan = self.plan
+        if names := plan.wide.get("label"):
+            marks = cells.side_by_side([cells.grades(block[name], name) for name in names])
+            return pl.Series([names]).new_from_index(0, block.height), cells.as_lists(marks)
+        if "label" in plan.entries:
+            fields = entries.fields_of(given["label"], plan.entries["label"])
+            return fields["id"], fields.get("grade")
+        if "label" in given:
+            return entries.pairs_of(given["label"])
+        marks = predicted.pop("relevant") if "relevant" in predicted else given["relevant"]
+        if cells.is_text(marks.dtype):
+            marks = literals.split_ids(marks, plan.separator, "relevant")
+        marks = cells.as_lists(marks)
+        places = pl.select(pl.int_ranges(marks.list.len())).to_series()
+        if "candidates" in predicted:
+            return cells.as_lists(predicted["candidates"]), marks
+        if plan.classes:
+            return cells.each(places, pl.Series(plan.classes).gather), marks
+        return places, marks
+
     def _stratum(self, name: str, values: pl.Series) -> pl.Series:
-        if isinstance(values.dtype, pl.Struct):
-            values = values.struct.field(name)
-        elif isinstance(values.dtype, pl.Map):
-            values = values.map.get(name)
         if name in self.layout.numeric:
             return cells.numbers(values, name, self.table.decimal_comma)
         if self.table.typed or values.dtype != pl.String:
             return values
         # Spreadsheets and pandas spell a flag their own ways.
         spellings = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
-        values = values.str.strip_chars().str.normalize("NFC")
-        return values.replace(spellings | {cells.JSON_NAN: None})
+        distinct = values.unique()
+        tidy = distinct.str.strip_chars().str.normalize("NFC")
+        tidy = tidy.replace(spellings | {cells.JSON_NAN: None})
+        return values if tidy.equals(distinct) else values.replace(distinct, tidy)
 
 
-def _side_by_side(columns: Sequence[pl.Series]) -> pl.Series:
-    kinds = [pl.DataFrame(schema={"cell": dtype}) for dtype in {each.dtype for each in columns}]
-    common = pl.concat(kinds, how="vertical_relaxed").dtypes[0]
-    frame = pl.DataFrame({str(place): each.cast(common) for place, each in enumerate(columns)})
-    return frame.select(pl.concat_arr(pl.all())).to_series()
+def graded(answers: pl.Series, marks: pl.Series | None) -> Standard:
+    """The answers whose grade is above 0, as "label" and "grades". No marks is no label."""
+    if marks is None:
+        return {"label": answers}
+    marks = cells.grades(marks, "labels")
+    uneven = answers.list.len().fill_null(0) != marks.list.len()
+    cells.refuse(uneven, marks, "is not one grade for each candidate", "labels")
+    if marks.null_count():
+        answers = answers.zip_with(marks.is_not_null(), answers.clear(len(answers)))
+    right = cells.items_of(marks) > 0
+    return {"label": cells.keep(answers, right), "grades": cells.keep(marks, right)}
 
 
-def _pairs(maps: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The candidates and the scores of a column of maps, or of lists of pairs."""
-    if cells.is_text(maps.dtype):
-        maps = maps.cast(pl.String)
-        if not maps.str.contains(cells.ENTRIES).any():
-            return cells.split_maps(maps)
-        maps = cells.split_entries(maps)
-    if isinstance(maps.dtype, pl.Map):
-        return maps.map.keys(), maps.map.values()
-    if isinstance(maps.dtype, pl.Struct):
-        names = pl.Series([maps.struct.fields]).new_from_index(0, len(maps))
-        return names, cells.as_lists(_side_by_side(maps.struct.unnest().get_columns()))
-    maps = cells.as_lists(maps)
-    entry = maps.dtype.inner  # type: ignore[attr-defined]
-    if not isinstance(entry, pl.Struct):
-        first, second = (pl.element().list.get(place, null_on_oob=True) for place in (0, 1))
-        return maps.list.eval(first), maps.list.eval(second)
-    fields = {fold(each.name): each.name for each in entry.fields}
-    score = next((fields.pop(name) for name in _SCORE_FIELDS if name in fields), None)
-    others = [fields[name] for name in _ID_FIELDS if name in fields] or list(fields.values())
-    if score is None or not others:
-        raise InputError("needs entries with a candidate and a field named score", "scores")
-    key, value = (pl.element().struct.field(name) for name in (others[0], score))
-    return maps.list.eval(key), maps.list.eval(value)
-
-
-def _reversed(scores: pl.Series) -> pl.Series:
+def reversed_scores(scores: pl.Series) -> pl.Series:
     """Scores in the opposite order. NaN stays invalid, and both infinities are padding."""
     if cells.is_list(scores.dtype):
-        return cells.each(scores, _reversed)
+        return cells.each(scores, reversed_scores)
     if scores.dtype.is_integer():
         return ~scores
     negated = -scores.cast(pl.Float64)
     return negated.set(negated.is_infinite().fill_null(False), None)
+
+
+def _two_classes(chance: pl.Series) -> pl.Series:
+    problem = "is not a probability; give a column of scores for each class"
+    cells.refuse(
+        ((chance < 0) | (chance > 1)) & chance.cast(pl.Float64).is_not_nan(),
+        chance,
+        problem,
+        "scores",
+    )
+    chance = chance.cast(pl.Float64)
+    return cells.side_by_side([1 - chance, chance])

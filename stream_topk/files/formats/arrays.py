@@ -14,8 +14,15 @@ from numpy.lib import format as npy
 
 from stream_topk.batch.batch import Array
 from stream_topk.errors import InputError
-from stream_topk.files.formats.table import BLOCK_BYTES, BLOCK_ROWS, File, FileTable, numbered
-from stream_topk.files.infer.columns import role_of
+from stream_topk.files.formats.table import (
+    BLOCK_BYTES,
+    BLOCK_ROWS,
+    HEAD_ROWS,
+    File,
+    FileTable,
+    numbered,
+)
+from stream_topk.files.infer.names import role_of
 from stream_topk.files.layout import Layout
 
 _CLASS_NAMES = ("candidates", "classes", "classes_", "class_names")
@@ -41,6 +48,7 @@ class Arrays(FileTable):
             for name in (layout.candidates, *_CLASS_NAMES):
                 if name and len(shape) > 1 and shapes.get(name) == shape[-1:]:
                     self.classes = _column(arrays[name][: shape[-1]]).cast(pl.String).to_list()
+                    self.flags += ("candidates",) * (name == layout.candidates)
                     del shapes[name]
                     break
         for name in shapes:
@@ -53,11 +61,18 @@ class Arrays(FileTable):
                 for name in self.columns
             }
         )
+        self._row_bytes = {name: 8 * math.prod(shapes[name][1:]) for name in self.columns}
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        return self._blocks(columns, BLOCK_ROWS, sum(self._row_bytes[name] for name in columns))
+
+    def _first_rows(self, columns: Sequence[str]) -> pl.DataFrame:
+        blocks = self._blocks(columns, HEAD_ROWS, 8 * sum(self._row_bytes.values()))
+        return next(blocks, self.schema.to_frame()[list(columns)])
+
+    def _blocks(self, columns: Sequence[str], rows: int, row_bytes: int) -> Iterator[pl.DataFrame]:
+        step = max(1, min(rows // self.steps, 4 * BLOCK_BYTES // max(1, row_bytes)))
         with self.open() as arrays:
-            row_bytes = sum(8 * math.prod(arrays[name].shape[1:]) for name in columns)
-            step = max(1, min(BLOCK_ROWS // self.steps, 4 * BLOCK_BYTES // max(1, row_bytes)))
             for start in range(0, self.rows, step):
                 stop = min(start + step, self.rows)
                 block = {name: _column(self._flat(arrays[name][start:stop])) for name in columns}
@@ -71,6 +86,8 @@ class Arrays(FileTable):
 
 
 class Npz(Arrays):
+    kind = "NumPy arrays"
+
     def __init__(self, file: File, layout: Layout) -> None:
         super().__init__(file)
         self.survey(layout)
@@ -89,6 +106,7 @@ class Npy(Arrays):
     """One array. What it holds follows from its use, its file's name, or its shape and type."""
 
     own_names = True
+    kind = "NumPy array"
 
     def __init__(self, file: File, layout: Layout, labels: bool) -> None:
         super().__init__(file)
@@ -96,10 +114,13 @@ class Npy(Arrays):
             array = _Stored(stream)
         named = role_of(Path(file.name).stem, layout)
         flagged = "candidates" if layout.candidates else "scores" if layout.scores else None
-        if labels or named == "label":
+        if labels or (named == "label" and not layout.labels):
             self.role = "label"
         elif array.shape[1:] in ((), (1,)):
-            self.role = "rank" if named == "rank" else "label"
+            # One value a case is the answer, unless the answers are in another file.
+            predicted = "scores" if array.dtype.kind == "f" else "candidates"
+            ranks = named == "rank" or layout.rank
+            self.role = "rank" if ranks else (flagged or predicted) if layout.labels else "label"
         elif array.dtype.kind not in "iu":
             self.role = "scores" if array.dtype.kind == "f" else "candidates"
         elif role := flagged or (named if named in ("scores", "candidates") else None):
@@ -109,6 +130,7 @@ class Npy(Arrays):
                 f"holds integers, which may be scores or ranked candidates; give --scores"
                 f" {Path(file.name).stem} or --candidates {Path(file.name).stem}"
             )
+        self.flags = (self.role,)
         self.survey(Layout())
 
     @contextmanager

@@ -35,7 +35,7 @@ class Scanned(FileTable):
 
     def __init__(self, file: File, ipc: bool = False) -> None:
         super().__init__(file)
-        self.ipc = ipc
+        self.ipc, self.kind = ipc, "Arrow" if ipc else "Parquet"
         self.schema = self._scan().collect_schema()
         self.columns = self.schema.names()
 
@@ -52,7 +52,7 @@ class Scanned(FileTable):
             part.start, part.rows = start, stop - start
             yield part
 
-    def head(self, columns: Sequence[str]) -> pl.DataFrame:
+    def _first_rows(self, columns: Sequence[str]) -> pl.DataFrame:
         return self._select(columns).head(HEAD_ROWS).collect()
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -102,7 +102,7 @@ class Parquet(Scanned):
             part.groups = self.groups[first : last + 1]
             yield part
 
-    def head(self, columns: Sequence[str]) -> pl.DataFrame:
+    def _first_rows(self, columns: Sequence[str]) -> pl.DataFrame:
         first = next(self._batches(columns, None, HEAD_ROWS), None)
         return self.schema.to_frame()[list(columns)] if first is None else first
 
@@ -154,6 +154,8 @@ class Parquet(Scanned):
 
 class Ipc(FileTable):
     """A local Arrow file or stream, read by record batch."""
+
+    kind = "Arrow"
 
     def __init__(self, file: File, stream: bool) -> None:
         super().__init__(file)

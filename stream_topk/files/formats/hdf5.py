@@ -1,6 +1,5 @@
 """HDF5: datasets of one row per case, and both files that NMR2Struct writes."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,19 +11,18 @@ from stream_topk.files.formats.arrays import Arrays
 from stream_topk.files.formats.table import File, FileTable, numbered
 from stream_topk.files.layout import Layout
 
-log = logging.getLogger(__name__)
-
 _BLOCK_CASES = 2000
 _VALID, _HOPELESS = "valid_predictions", "bad_predictions"
 
 
 def open_hdf5(file: File, layout: Layout) -> FileTable:
     with _root(file) as root:
-        group = _choose(root, layout.part, file)
+        group = _choose(root, layout.part)
         processed = _VALID in root[group]
-        if not layout.join_tokens and (processed or "predictions" in root[group]):
-            log.warning("%s: if these are SMILES, count them with --match smiles", file.name)
-    return Processed(file, group) if processed else Datasets(file, group, layout)
+    table = Processed(file, group) if processed else Datasets(file, group, layout)
+    table.kind = "HDF5" if group == "/" else f"HDF5, group {group} (--part chooses)"
+    table.flags += ("part",)
+    return table
 
 
 class Datasets(Arrays):
@@ -98,7 +96,7 @@ def _root(file: File) -> Any:
     return import_extra("h5py", "chem", "reading HDF5").File(file.path, "r")
 
 
-def _choose(root: Any, part: str | None, file: File) -> str:
+def _choose(root: Any, part: str | None) -> str:
     groups = [name for name, item in root.items() if not hasattr(item, "shape")]
     if part is not None:
         if part not in root or hasattr(root[part], "shape"):
@@ -110,5 +108,4 @@ def _choose(root: Any, part: str | None, file: File) -> str:
         return str(groups[0])
     if "test" not in groups:
         raise InputError(f"has the groups {', '.join(groups)}; choose one with --part")
-    log.warning("%s: reading the group test; --part chooses among %s", file.name, ", ".join(groups))
     return "test"

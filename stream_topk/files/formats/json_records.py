@@ -15,14 +15,16 @@ import polars as pl
 from stream_topk.errors import InputError
 from stream_topk.files.cases.cells import JSON_NAN
 from stream_topk.files.cases.chemistry import DERIVED
-from stream_topk.files.formats.table import BLOCK_BYTES, ROW, File, numbered
-from stream_topk.files.formats.text import FIRST_BLOCK_BYTES, MAX_ROW_BYTES, TextTable
-from stream_topk.files.infer.columns import fold, is_wide, recognised, role_of
+from stream_topk.files.formats.json_shapes import bare_key, document_records
+from stream_topk.files.formats.table import BLOCK_BYTES, ROW, numbered
+from stream_topk.files.formats.text import FIRST_BLOCK_BYTES, MAX_ROW_BYTES, TextFile, TextTable
+from stream_topk.files.infer.names import fold, is_wide, role_of
 from stream_topk.files.layout import Layout
 
 _TEXT = pl.String()
 _EMPTY = pl.List(pl.Null)
 _MOST_INNER_NAMES = 1000
+MAX_DOCUMENT_BYTES = 256 << 20
 _NUMBERS = pl.List(pl.Float64)
 _STRING_OR_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity')
 _CONSTANTS = {"NaN": f'"{JSON_NAN}"', "Infinity": '"inf"', "-Infinity": '"-inf"'}
@@ -30,14 +32,19 @@ _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
 
 class JsonRecords(TextTable):
-    def __init__(self, file: File, encoding: str, head: str, layout: Layout, labels: bool) -> None:
+    """Records in JSON, whose keys are the columns."""
+
+    def __init__(self, source: TextFile, head: str, layout: Layout, labels: bool) -> None:
         """A record may leave keys out, so this looks until it has seen all that is needed.
 
         With a key per class or place there may always be more, so it then looks to the end.
         """
-        super().__init__(file, encoding)
+        super().__init__(source)
         self.layout, self.labels = layout, labels
-        self.form = _form(head.lstrip(), file.name)
+        self._kept: list[str] = []
+        self.form = _form(head, source.file.name)
+        self.kind = "JSON Lines" if self.form.endswith("lines") else "JSON"
+        self.flags += ("part",) * (self.form == "document")
         self.inner: dict[str, set[str]] = defaultdict(set)
         kinds: dict[str, pl.DataType | None] = {}
         row, complete = 1, False
@@ -53,15 +60,19 @@ class JsonRecords(TextTable):
         self.columns = self.schema.names()
 
     def _survey(self, text: str, first_row: int, kinds: dict[str, pl.DataType | None]) -> None:
-        for _, record in _records(text, first_row):
+        for _, record in parse_records(text, first_row):
             for key, value in record.items():
                 if kinds.get(key) is None or kinds[key] == _EMPTY:
                     kinds[key] = _dtype(value, role_of(key, self.layout)) or kinds.get(key)
                 if isinstance(value, dict) and len(self.inner[key]) < _MOST_INNER_NAMES:
                     self.inner[key].update(value)
 
+    def forget_head(self) -> None:
+        super().forget_head()
+        self._kept = []
+
     def inner_names(self, column: str) -> Collection[str]:
-        return self.inner.get(column, ())
+        return self.inner.get(column) or super().inner_names(column)
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         row = 1
@@ -74,6 +85,7 @@ class JsonRecords(TextTable):
                 block = block.with_columns(pl.Series(ROW, rows, pl.Int64))
             yield _with_escapes(block, text, row) if "\\" in text else block
             row += lines
+        self._kept = self._kept if self._head else []
 
     def _parse(self, text: str, columns: Sequence[str], first_row: int) -> pl.DataFrame:
         schema = {name: self.schema[name] for name in columns}
@@ -88,7 +100,7 @@ class JsonRecords(TextTable):
         try:
             return pl.read_ndjson(quoted.encode(), schema=schema)
         except pl.exceptions.PolarsError:
-            for row, record in _records(text, first_row):
+            for row, record in parse_records(text, first_row):
                 for name, kind in schema.items():
                     wanted = {pl.List: list, pl.Map: dict}.get(kind.base_type(), object)
                     if not isinstance(record.get(name), wanted | None):
@@ -100,7 +112,21 @@ class JsonRecords(TextTable):
     def _lines(self) -> Iterator[str]:
         if self.form == "lines":
             return self.text()
-        return _packed(self._array() if self.form == "array" else self._document())
+        if self.form == "bare lines":
+            return map(self._wrapped_lines, self.text())
+        if self.form == "array":
+            return _packed(self._array())
+        # A document is parsed whole, so it is parsed once.
+        self._kept = self._kept or list(_packed(self._document()))
+        return iter(self._kept)
+
+    def _wrapped_lines(self, text: str) -> str:
+        lines = text.removesuffix("\n").split("\n")
+        return "\n".join(self._wrapped(line.strip()) if line.strip() else "" for line in lines)
+
+    def _wrapped(self, item: str) -> str:
+        """A record, for a value that is not one."""
+        return item if item[0] == "{" else f'{{"{bare_key(self.labels)}": {item}}}'
 
     def _array(self) -> Iterator[str]:
         decoder, buffer, count, opened = json.JSONDecoder(), "", 0, False
@@ -111,13 +137,12 @@ class JsonRecords(TextTable):
             while True:
                 at = _BETWEEN_RECORDS.match(buffer, at).end()  # type: ignore[union-attr]
                 try:
-                    item, end = decoder.raw_decode(buffer, at)
+                    _, end = decoder.raw_decode(buffer, at)
                 except json.JSONDecodeError:
                     break
                 if end == len(buffer):  # A number may go on in the next piece.
                     break
-                text = buffer[at:end].replace("\n", " ")
-                yield f'{{"label": {text}}}' if self.labels and not isinstance(item, dict) else text
+                yield self._wrapped(buffer[at:end].replace("\n", " "))
                 at, count = end, count + 1
             buffer = buffer[at:]
             if len(buffer) > MAX_ROW_BYTES:
@@ -126,18 +151,16 @@ class JsonRecords(TextTable):
             raise InputError(f"record {count + 1} is not valid JSON, or the array is cut short")
 
     def _document(self) -> Iterator[str]:
-        text = ""
+        pieces, size = [], 0
         for piece in self.text(whole=False):
-            text += piece
-            if len(text) > MAX_ROW_BYTES:
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_DOCUMENT_BYTES:
                 raise InputError(
-                    f"is one JSON object of more than {MAX_ROW_BYTES >> 20} MB;"
+                    f"is one JSON object of more than {MAX_DOCUMENT_BYTES >> 20} MB;"
                     " write JSON Lines or an array of records, which stream"
                 )
-        document = json.loads(text)
-        if self.labels and _are_labels_by_id(document, self.layout):
-            return (json.dumps({"id": key, "label": label}) for key, label in document.items())
-        return map(json.dumps, _document_records(document, self.layout))
+        records = document_records(json.loads("".join(pieces)), self.layout, self.labels)
+        return map(json.dumps, records)
 
 
 def _with_escapes(block: pl.DataFrame, text: str, first_row: int) -> pl.DataFrame:
@@ -160,72 +183,25 @@ def _keys(text: str) -> set[str]:
 def _complete(kinds: dict[str, pl.DataType | None], inner: list[str], layout: Layout) -> bool:
     keys = [key for key, kind in kinds.items() if kind is not None and kind != _EMPTY] + inner
     roles = {role_of(key, layout) for key in keys}
-    labelled = layout.labels or not roles.isdisjoint({"label", "relevant", "rank"})
+    labelled = (
+        layout.labels
+        or "." in (layout.label or "")
+        or not roles.isdisjoint({"label", "relevant", "rank"})
+    )
     blank = {role_of(key, layout) for key in kinds} & {"scores", "candidates"} - roles
-    strata = {*map(fold, layout.by)} <= {*map(fold, keys), *DERIVED}
-    return bool(labelled) and strata and not blank
+    strata = {fold(name.rpartition(".")[2]) for name in layout.by}
+    strata -= {*(fold(key.rpartition(".")[2]) for key in keys), *DERIVED, "label"}
+    return bool(labelled) and not strata and not blank
 
 
 def _form(head: str, name: str) -> str:
-    if head.startswith("["):
-        return "array"
     first, _, rest = head.partition("\n")
+    if not first.startswith("{"):
+        one_a_line = first.rstrip().endswith("]") and rest.lstrip().startswith("[")
+        return "array" if first.startswith("[") and not one_a_line else "bare lines"
     named_lines = re.search(r"\.(jsonl|ndjson)\b", name, re.IGNORECASE)
     more_records = first.rstrip().endswith("}") and rest.strip()
     return "lines" if more_records or (named_lines and first.strip() != "{") else "document"
-
-
-def _are_labels_by_id(document: dict[str, Any], layout: Layout) -> bool:
-    plain = not any(isinstance(value, dict) for value in document.values())
-    return plain and len(document) > 1 and not recognised(list(document), layout)
-
-
-def _document_records(document: dict[str, Any], layout: Layout) -> list[Any]:
-    """The records of {"cases": [...]}, of an object of columns, or of a single record."""
-    if document.keys() >= {"columns", "data"}:  # pandas, split
-        return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
-    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
-    tables = [value for value in lists.values() if isinstance(value[0], dict)]
-    if len(tables) == 1 and all(
-        len(value) != len(tables[0]) or value is tables[0] for value in lists.values()
-    ):
-        return tables[0]
-    if all(isinstance(value, dict) for value in document.values()):
-        return _keyed_records(document, layout)
-    nested = [value for value in lists.values() if isinstance(value[0], list | dict)]
-    ranks = [value for key, value in lists.items() if key in ("rank", "ranks")]
-    if not nested + ranks:
-        return [document]
-    size = len((nested + ranks)[0])
-    columns = {key: value for key, value in document.items() if key != "by"} | document.get(
-        "by", {}
-    )
-    per_case = {key for key, value in columns.items() if isinstance(value, list)}
-    if "candidates" in lists and not isinstance(lists["candidates"][0], list):
-        per_case.remove("candidates")
-    if uneven := [key for key in per_case if len(columns[key]) != size]:
-        raise InputError(f"{uneven[0]} has {len(columns[uneven[0]])} values for {size} cases")
-    return [
-        {key: value[row] if key in per_case else value for key, value in columns.items()}
-        for row in range(size)
-    ]
-
-
-def _keyed_records(document: dict[str, dict[str, Any]], layout: Layout) -> list[Any]:
-    """The records of an object of objects."""
-    keys = dict.fromkeys(key for inner in document.values() for key in inner)
-    values = [value for inner in document.values() for value in inner.values()]
-    # pytrec_eval, ranx and BEIR: each query maps its documents to scores or grades.
-    run = all(type(value) in (int, float) for value in values)
-    if run and not any(recognised(list(names), layout) for names in (document, keys)):
-        return [
-            {"id": query, "candidate": candidate, "score": score}
-            for query, scores in document.items()
-            for candidate, score in scores.items()
-        ]
-    if all(key.isdecimal() for key in keys):  # pandas: each column maps row numbers to values
-        return [{name: column.get(key) for name, column in document.items()} for key in keys]
-    return [{"id": key} | record for key, record in document.items()]
 
 
 def _packed(records: Iterator[str]) -> Iterator[str]:
@@ -242,7 +218,7 @@ def _packed(records: Iterator[str]) -> Iterator[str]:
         yield "\n".join(block)
 
 
-def _records(text: str, first_row: int) -> Iterator[tuple[int, dict[str, Any]]]:
+def parse_records(text: str, first_row: int) -> Iterator[tuple[int, dict[str, Any]]]:
     for row, line in enumerate(text.removesuffix("\n").split("\n"), first_row):
         try:
             record = json.loads(line) if line.strip() else {}
@@ -257,15 +233,17 @@ def _dtype(value: Any, role: str | None) -> pl.DataType | None:
     """How to read a key that has this value."""
     if isinstance(value, dict):
         return pl.Map(_TEXT, _TEXT)
-    # One case may have a single label and the next a list, which as text can share a column.
-    if role == "label" or not isinstance(value, list):
+    if not isinstance(value, list):
         return None if value is None else _TEXT
+    # One case may have a single label and the next a list, which as text can share a column.
+    if role == "label" and not any(isinstance(item, dict) for item in value):
+        return _TEXT
     items = [item for item in value if item is not None]
     if not items:
         return _EMPTY
-    if isinstance(items[0], dict):
-        return pl.List(pl.Struct(dict.fromkeys(items[0], _TEXT)))
+    if all(isinstance(item, dict) for item in items):
+        return pl.List(pl.Struct({key: _TEXT for item in items for key in item}))
     if isinstance(items[0], list):
-        steps = items[0] and isinstance(items[0][0], float)
+        steps = items[0] and all(isinstance(item, float) for item in items[0])
         return pl.List(_NUMBERS if steps else pl.List(_TEXT))
     return _NUMBERS if any(isinstance(item, float) for item in items) else pl.List(_TEXT)

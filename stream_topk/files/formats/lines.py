@@ -1,4 +1,4 @@
-"""Text without a header: TREC runs and judgements, rows of numbers, and plain lines."""
+"""Text without a header, read as a line per label or beam, or as fields in a known order."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,79 +7,95 @@ from functools import cached_property
 import polars as pl
 
 from stream_topk.errors import InputError
-from stream_topk.files.formats.table import ROW, File
-from stream_topk.files.formats.text import TextTable
+from stream_topk.files.formats.table import ROW, numbered
+from stream_topk.files.formats.text import TextFile, TextTable, read_grid, split_lines
 
-_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|\.\d+|nan|inf)"
-TREC_RUN = re.compile(rf"\S+\s+(?:Q0|\d+)\s+\S+\s+\d+\s+{_NUMBER}\s+\S+", re.IGNORECASE)
-TREC_JUDGEMENT = re.compile(r"\S+\s+(?:Q0|[\d.]+)\s+\S+\s+-?\d+", re.IGNORECASE)
-_NUMBER_ROW = re.compile(rf'[",;\s]*{_NUMBER}(?:[",;\s]+{_NUMBER})+[",;\s]*', re.IGNORECASE)
-_FRACTION = re.compile(r"\.|\d,\d+[;\t]|[;\t]-?\d+,\d")
+NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+|nan|inf)(?:e[-+]?\d+)?"
+REST = "..."
+"""Ends the name of a last field that takes the rest of its line, as a list."""
+PAIRS = "pairs"
+"""A list in which each candidate is followed by its score."""
+FASTTEXT = "__label__"
+
 # OpenNMT can follow each beam with its score, which the order of the lines already tells.
-_BEAM_SCORE = rf"(?i)\t{_NUMBER}$"
+_BEAM_SCORE = rf"(?i)\t{NUMBER}$"
 _SAVETXT_NUMBER = r"^-?\d\.\d{18}e\+\d\d$"
 
-RUN_FIELDS = ("id", None, "candidates", "rank", "scores", None)
-JUDGEMENT_FIELDS = ("id", None, "candidates", "relevant")
 
+class Fields(TextTable):
+    """A row per line, whose fields have these names. A field named "" is not read.
 
-class Trec(TextTable):
-    own_names = True
-
-    def __init__(self, file: File, encoding: str, fields: tuple[str | None, ...]) -> None:
-        super().__init__(file, encoding)
-        self.fields = fields
-        self.columns = [name for name in fields if name]
-
-    def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        cells = pl.col("line").str.extract_all(r"\S+")
-        for lines in self.lines():
-            block = lines.filter(pl.col("line").str.contains("^[^#]")).with_columns(cells)
-            if (odd := block.filter(pl.col("line").list.len() != len(self.fields))).height:
-                raise InputError(f"row {odd[ROW][0]} does not have {len(self.fields)} fields")
-            wanted = {name: pl.col("line").list.get(self.fields.index(name)) for name in columns}
-            yield block.select(ROW, **wanted)
-
-
-def are_number_rows(lines: Sequence[str]) -> bool:
-    """Whether these lines are a matrix with fractions in it. Integers could be anything."""
-    filled = [line for line in lines if line.strip(",;")]
-    return all(map(_NUMBER_ROW.fullmatch, filled)) and any(map(_FRACTION.search, filled))
-
-
-class NumberRows(TextTable):
-    """A score matrix without a header, as numpy.savetxt or a spreadsheet writes it."""
-
-    own_names = True
-
-    def __init__(self, file: File, encoding: str, first: str) -> None:
-        super().__init__(file, encoding)
-        self.columns = ["scores"]
-        self.separator = next((mark for mark in ";\t," if mark in first), None)
-
-    def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        line = pl.col("line").str.replace_all('"', "", literal=True)
-        if self.separator in (";", "\t"):
-            line = line.str.replace_all(",", ".", literal=True)
-        # An empty cell keeps its place, or the columns after it would move.
-        cells = line.str.split(self.separator) if self.separator else line.str.extract_all(r"\S+")
-        for lines in self.lines(trim=" "):
-            filled = lines.filter(pl.col("line").str.contains(r"^[,;\s]*[^#,;\s]"))
-            yield filled.select(ROW, scores=cells)
-
-
-class Lines(TextTable):
-    """A label per line or, once `beam` is set, that many candidates per case, best first.
-
-    An empty line among the candidates is a failed decode, and keeps its place.
+    The separator " " stands for any run of white space. With `spare`, more fields may follow.
     """
 
     own_names = True
-    beam: int | None = None
+    join_tokens = False
 
-    def __init__(self, file: File, encoding: str, join_tokens: bool) -> None:
-        super().__init__(file, encoding)
+    def __init__(
+        self, source: TextFile, separator: str, names: Sequence[str], kind: str, spare: bool = False
+    ) -> None:
+        super().__init__(source)
+        self.separator, self.kind, self.spare = separator, kind, spare
+        self.decimal_comma = separator in (";", "\t")
+        self.rest = names[-1].removesuffix(REST) if names[-1].endswith(REST) else None
+        self.names = list(names if self.rest is None else names[:-1])
+        listed = ["candidates", "scores"] if self.rest == PAIRS else [self.rest]
+        self.columns = [name for name in [*self.names, *listed] if name]
+
+    def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        row = 1
+        for data in self.data():
+            if (block := self._quickly(data, columns)) is None:
+                block = split_lines(data, row, " " if self.separator == "\t" else None)
+                yield self._carefully(block).select(ROW, *columns)
+            else:
+                yield numbered(block[list(columns)], row)
+            row += block.height
+
+    def _quickly(self, data: bytes, columns: Sequence[str]) -> pl.DataFrame | None:
+        mark = "\t" if self.separator == " " and b"\t" in data else self.separator
+        others = [other.encode() for other in ' \t"#' if other != mark]
+        if self.rest is not None or len(mark) > 1 or any(other in data for other in others):
+            return None
+        places = {place: name for place, name in enumerate(self.names) if name in columns}
+        block = read_grid(data, mark, len(self.names), places, self.numeric)
+        return None if block is None or any(block.null_count().row(0)) else block
+
+    def _carefully(self, lines: pl.DataFrame) -> pl.DataFrame:
+        lines = lines.filter(pl.col("line").str.contains(r"^[,;\s]*[^#,;\s]"))
+        cells, width = split_line(lines["line"], self.separator), len(self.names)
+        odd = cells.list.len() < width
+        if self.rest is None and not self.spare:
+            odd |= cells.list.slice(width).list.drop_nulls().list.len() > 0
+        if odd.any():
+            raise InputError(f"row {lines[ROW].filter(odd)[0]} does not have {width} fields")
+        fields = {name: cells.list.get(place) for place, name in enumerate(self.names) if name}
+        if self.join_tokens:
+            fields["candidate"] = fields["candidate"].str.replace_all(r"\s", "")
+        if self.rest:
+            fields |= _lists(cells.list.slice(width), self.rest, lines[ROW])
+        return pl.DataFrame({ROW: lines[ROW], **fields})
+
+
+class Lines(TextTable):
+    """A label per line or, after `as_beams`, some lines of candidates per case, best first.
+
+    An empty line among the candidates is a failed decode, and keeps its place. With a `separator`,
+    each line is a list.
+    """
+
+    own_names = True
+    kind = "a label a line"
+    beam: int | None = None
+    separator: str | None = None
+    listed = "candidates"
+
+    def __init__(self, source: TextFile, first: Sequence[str], join_tokens: bool) -> None:
+        super().__init__(source)
+        self.first = [line.strip() for line in first if line.strip()]
         self.join_tokens = join_tokens
+        self.fasttext = all(FASTTEXT in line for line in self.first)
+        self.flags += ("join_tokens",)
         self.columns = ["label"]
 
     @cached_property
@@ -94,36 +110,79 @@ class Lines(TextTable):
     def as_beams(self, cases: int, beam: int | None) -> None:
         filled, total = self.extent
         if beam is None:
-            beam = next(
-                (size // cases for size in (filled, total) if cases and size % cases == 0), 0
-            )
+            sizes = (size for size in (filled, *range(total, filled, -1)) if cases)
+            beam = next((size // cases for size in sizes if size % cases == 0), 0)
         if not beam or not filled <= beam * cases <= total:
             each = f"{beam} lines" if beam else "the same number of lines"
             raise InputError(f"has {filled:,} lines, which is not {each} for {cases:,} labels")
         self.beam, self.columns, self.extent = beam, ["candidates"], (beam * cases, total)
+        self.kind = f"{beam} lines a case" if beam > 1 else "a line a case"
+        self.flags += ("beam",)
+
+    def as_lists(self, cases: int, separator: str, listed: str) -> None:
+        """A case per line. `listed` is candidates or PAIRS."""
+        self.as_beams(cases, 1)
+        self.separator, self.listed = separator, listed
+        self.columns += ["scores"] * (listed == PAIRS)
+        self.kind += f", parted by {separator!r}"
+        self.flags += ("list_separator",)
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        line = pl.col("line").str.replace_all(r"\s", "") if self.join_tokens else pl.col("line")
-        unscored = pl.col("line").str.replace(_BEAM_SCORE, "")
         last, rest = self.extent[0], pl.DataFrame()
         for lines in self.lines():
             block = lines.filter(pl.col(ROW) <= last)
-            block = block.with_columns(unscored) if self.beam else block
-            if (split := block.filter(pl.col("line").str.contains("\t"))).height:
-                raise InputError(
-                    f"row {split[ROW][0]} has several columns; give them a header, such as id and"
-                    " label, or id, candidate and rank"
-                )
-            block = block.with_columns(line)
-            if self.beam is None:
-                yield block.select(ROW, label=_label(pl.col("line")))
-                continue
-            block = pl.concat([rest, block]) if rest.height else block
-            whole = block.height - block.height % self.beam
-            block, rest = block.head(whole), block.slice(whole)
-            if whole:
-                beams = block["line"].reshape((-1, self.beam)).arr.to_list()
-                yield pl.DataFrame({"candidates": beams, ROW: block[ROW].gather_every(self.beam)})
+            if self.separator:
+                cells = split_line(block["line"], self.separator)
+                yield block.select(ROW, **_lists(cells, self.listed, block[ROW]))
+            elif self.beam is None and self.fasttext:
+                labels = pl.col("line").str.extract_all(rf"{FASTTEXT}\S+")
+                yield block.select(ROW, label=pl.when(labels.list.len() > 0).then(labels))
+            elif self.beam is None:
+                yield self._whole(block).select(ROW, label=_label(pl.col("line")))
+            else:
+                block = self._whole(block.with_columns(pl.col("line").str.replace(_BEAM_SCORE, "")))
+                block = pl.concat([rest, block]) if rest.height else block
+                whole = block.height - block.height % self.beam
+                block, rest = block.head(whole), block.slice(whole)
+                if whole:
+                    beams = block["line"].reshape((-1, self.beam)).arr.to_list()
+                    rows = block[ROW].gather_every(self.beam)
+                    yield pl.DataFrame({"candidates": beams, ROW: rows})
+
+    def _whole(self, block: pl.DataFrame) -> pl.DataFrame:
+        if (split := block.filter(pl.col("line").str.contains("\t"))).height:
+            flag = "--header" if self.beam else "--label-header"
+            raise InputError(f"row {split[ROW][0]} has several columns; name them with {flag}")
+        if not self.join_tokens:
+            return block
+        return block.with_columns(pl.col("line").str.replace_all(r"\s", ""))
+
+
+def split_line(lines: pl.Series, separator: str) -> pl.Series:
+    """The cells of each line. An empty one is null, and keeps its place."""
+    if separator == " ":
+        return lines.str.extract_all(r"\S+")
+    cell = pl.element()
+    if len(separator) == 1 and lines.str.contains('"', literal=True).any():
+        mark = re.escape(separator) if separator != "\t" else r"\t"
+        cells = (separator + lines).str.extract_all(rf'{mark}(?: *"(?:[^"]|"")*" *|[^{mark}]*)')
+        cell = cell.str.slice(1).str.strip_chars().str.replace(r'^"(.*)"$', "$1")
+        cell = cell.str.replace_all('""', '"', literal=True)
+    else:
+        cells = lines.str.split(separator)
+    return cells.list.eval(cell.str.strip_chars().replace("", None))
+
+
+def _lists(cells: pl.Series, name: str, rows: pl.Series) -> dict[str, pl.Series]:
+    if name != PAIRS:
+        return {name: cells}
+    cells = cells.list.drop_nulls()
+    if cells.explode().str.contains(rf"(?i):{NUMBER}$").all():
+        parts = (pl.element().str.extract(r"^(.*):(.*)$", group) for group in (1, 2))
+        return dict(zip(("candidates", "scores"), map(cells.list.eval, parts), strict=True))
+    if (odd := cells.list.len() % 2 == 1).any():
+        raise InputError(f"row {rows.filter(odd)[0]} does not pair candidates with scores")
+    return {"candidates": cells.list.gather_every(2), "scores": cells.list.gather_every(2, 1)}
 
 
 def _label(line: pl.Expr) -> pl.Expr:

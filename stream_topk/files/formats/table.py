@@ -1,11 +1,13 @@
 """What every format is read as."""
 
+import re
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from lzma import LZMAError
 from zipfile import BadZipFile
 
@@ -20,6 +22,7 @@ ROW = "\0row"
 BLOCK_BYTES = 8 << 20
 BLOCK_ROWS = 1 << 17
 HEAD_ROWS = 1000
+_FEWEST_HEAD_ROWS = 100
 
 _DAMAGE = (
     pl.exceptions.PolarsError,
@@ -52,6 +55,16 @@ class FileTable(ABC):
     """Opening one reads only enough to know its columns. It holds no open file, so it pickles."""
 
     columns: list[str]
+    kind: str
+    """What to call the format, when saying how the file was read."""
+    flags: tuple[str, ...] = ()
+    """The fields of `Layout` that the format itself has used."""
+    roles: Mapping[str, str] = {}
+    """The columns whose roles the format fixes."""
+    ids_are_lines = False
+    """Whether an id is the number, from 0, of the case's line in a file of labels."""
+    numeric: Collection[str] = ()
+    """Columns of text that `blocks` may parse as numbers, which is quicker than doing so after."""
     typed = True
     """Whether its values have types, rather than all being text."""
     decimal_comma = False
@@ -69,6 +82,7 @@ class FileTable(ABC):
 
     def __init__(self, file: File) -> None:
         self.file = file
+        self._head: dict[str, pl.Series] = {}
 
     @abstractmethod
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -79,13 +93,26 @@ class FileTable(ABC):
         return self.head(self.columns).schema
 
     def head(self, columns: Sequence[str]) -> pl.DataFrame:
-        """Some first rows."""
-        empty = pl.DataFrame(schema=dict.fromkeys(columns, pl.String))
-        return next((block for block in self.blocks(columns) if block.height), empty)
+        """Some first rows, the same ones at every call. They are kept until `forget_head`."""
+        if lacking := [name for name in dict.fromkeys(columns) if name not in self._head]:
+            self._head |= self._first_rows(lacking).head(HEAD_ROWS).to_dict()
+        return pl.DataFrame({name: self._head[name] for name in columns})
+
+    def forget_head(self) -> None:
+        self._head = {}
+
+    def _first_rows(self, columns: Sequence[str]) -> pl.DataFrame:
+        blocks = (block for block in self.blocks(columns) if block.height)
+        first = next(blocks, pl.DataFrame(schema=dict.fromkeys(columns, pl.String)))
+        more = islice(blocks, first.height < _FEWEST_HEAD_ROWS)
+        return pl.concat([first, *more], how="vertical_relaxed", rechunk=True)
 
     def inner_names(self, column: str) -> Collection[str]:
         """The names inside a column such as "by": {"region": "eu"}."""
         dtype = self.schema[column]
+        if isinstance(dtype, pl.Map):
+            return self.head([column])[column].map.keys().explode().drop_nulls().unique().to_list()
+        dtype = getattr(dtype, "inner", dtype)
         return [each.name for each in dtype.fields] if isinstance(dtype, pl.Struct) else ()
 
 
@@ -104,9 +131,14 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(str(error), name) from None
     except UnicodeError as error:
         encoding = getattr(error, "encoding", "readable")
-        raise InputError(
-            f"is not {encoding} text throughout; name its encoding, as in --encoding cp1252", name
-        ) from error
+        problem = f"is not {encoding} text throughout; name its encoding with --encoding"
+        raise InputError(problem, name) from error
     except _DAMAGE as error:
-        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
-        raise InputError(f"cannot be read: {cause}", name) from error
+        cause = unsigned(str(error)).strip().partition("\n")[0][:300] or type(error).__name__
+        # A traceback would print the cause, and the signature of a URL with it.
+        raise InputError(f"cannot be read: {cause}", name) from None if "://" in name else error
+
+
+def unsigned(text: str) -> str:
+    """Text without the queries and passwords of its URLs, which may be credentials."""
+    return re.sub(r"(\w+://)(?:[^/@\s]*:[^/@\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\2", text)

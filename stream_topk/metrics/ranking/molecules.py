@@ -36,10 +36,6 @@ def matcher(name: str) -> Callable[[Any], str | None]:
     return canonical
 
 
-def smiles_matcher() -> Callable[[Any], str | None]:
-    return matcher("smiles")
-
-
 def parse_molecule(text: str) -> Any:
     """The RDKit molecule that a SMILES or an InChI spells, without atom maps; or None."""
     chem, quiet, options = _rdkit()
@@ -94,7 +90,3 @@ def _rdkit() -> tuple[Any, Any, Any]:
     # Otherwise "C C O" would be methane with a name.
     options.parseName = False
     return chem, import_extra("rdkit.rdBase", "chem", "reading molecules").BlockLogs, options
-
-
-def canonical_smiles(text: Any) -> str | None:
-    return matcher("smiles")(text)

@@ -1,0 +1,105 @@
+"""Text in a form that one tool has fixed: trec_eval, Moses and fairseq."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from stream_topk.files.formats.lines import FASTTEXT, NUMBER, Fields
+from stream_topk.files.formats.table import ROW
+from stream_topk.files.formats.text import TextFile, TextTable
+
+_LINES_JUDGED = 20
+_RUN = re.compile(rf"(\S+)\s+(\S+)\s+\S+\s+(\S+)\s+{NUMBER}\s+(\S+).*", re.IGNORECASE)
+_JUDGEMENT = re.compile(r"(\S+)\s+(\S+)\s+\S+\s+-?\d+(?:\.0+)?")
+_ITERATION = re.compile(r"Q0|0", re.IGNORECASE)
+_MOSES = re.compile(rf"\d+ \|\|\| .*\|\|\|.*\|\|\|\s*{NUMBER}\s*(\|\|\|.*)?", re.IGNORECASE)
+
+
+def trec_run(source: TextFile, lines: Sequence[str]) -> Fields | None:
+    """query, anything, document, rank, score, run. trec_eval ignores fields beyond those."""
+    rows = _matches(_RUN, lines)
+    if not rows or not _is_iteration([row[2] for row in rows], [row[1] for row in rows]):
+        return None
+    # A row of numbers has this form too, and so may a sentence; neither has one name for its run.
+    if len({row[4] for row in rows}) > 1 and rows[0][2].upper() != "Q0":
+        return None
+    if all(re.fullmatch(NUMBER, word) for word in rows[0][0].split()):
+        return None
+    rank = "rank" if all(row[3].isdecimal() for row in rows) else ""
+    return Fields(source, " ", ("id", "", "candidate", rank, "score", ""), "TREC run", spare=True)
+
+
+def trec_judgements(source: TextFile, lines: Sequence[str]) -> Fields | None:
+    """query, anything, document, grade."""
+    rows = _matches(_JUDGEMENT, lines)
+    if any(FASTTEXT in row[0] for row in rows):
+        return None
+    rounds = [row[2] for row in rows]
+    # TREC-COVID keeps the round of each judgement in the second field.
+    numbered = all(re.fullmatch(r"\d(\.\d)?", each) for each in rounds)
+    queries = [row[1] for row in rows]
+    if rows and (_is_iteration(rounds, queries) or (numbered and len({*queries}) < len(rows))):
+        return Fields(source, " ", ("id", "", "candidate", "relevant"), "TREC judgements")
+    return None
+
+
+def moses(source: TextFile, lines: Sequence[str], join_tokens: bool) -> Fields | None:
+    """sentence ||| hypothesis ||| features ||| score."""
+    if not _matches(_MOSES, lines):
+        return None
+    table = Fields(source, "|||", ("id", "candidate", "", "score"), "n-best list", spare=True)
+    table.ids_are_lines, table.join_tokens = True, join_tokens
+    table.flags += ("join_tokens",)
+    return table
+
+
+class Fairseq(TextTable):
+    """The log of fairseq-generate: T-7 is the target of sentence 7, and each H-7 a hypothesis.
+
+    D-7 is the hypothesis detokenised, as the target is, so it is taken where there is one. A target
+    becomes a row without a candidate, which is padding.
+    """
+
+    own_names = ids_are_lines = True
+    kind = "fairseq log"
+
+    def __init__(self, source: TextFile, tags: set[str], join_tokens: bool) -> None:
+        super().__init__(source)
+        self.tag, self.join_tokens = "D" if "D" in tags else "H", join_tokens
+        self.columns = ["id", "candidate", "score", *["label"] * ("T" in tags)]
+        self.flags += ("join_tokens",)
+
+    def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        form = rf"^(?<tag>T|{self.tag})-(?<id>\d+)\t(?<rest>.*)"
+        target, rest = pl.col("tag") == "T", pl.col("rest")
+        text = pl.when(target).then(rest).otherwise(rest.str.replace(r"^[^\t]*\t?", ""))
+        text = text.str.replace_all(r"\s", "") if self.join_tokens else text.str.strip_chars()
+        for lines in self.lines(trim=" "):
+            rows = lines.with_columns(pl.col("line").str.extract_groups(form)).unnest("line")
+            rows = rows.drop_nulls("id").with_columns(
+                candidate=pl.when(~target).then(text),
+                score=pl.when(~target).then(rest.str.extract(r"^([^\t]*)")),
+                label=pl.when(target).then(text),
+            )
+            yield rows.select(ROW, *columns)
+
+
+def fairseq(source: TextFile, lines: Sequence[str], join_tokens: bool) -> Fairseq | None:
+    tags = {line[0] for line in lines if re.match(rf"T-\d+\t|[HD]-\d+\t(?i:{NUMBER})(\t|$)", line)}
+    return Fairseq(source, tags, join_tokens) if tags - {"T"} else None
+
+
+def _matches(form: re.Pattern[str], lines: Sequence[str]) -> list[re.Match[str]]:
+    """The first lines, if most have this form. A damaged one is then an error with its row."""
+    first = [line.strip() for line in lines if line.strip() and line[0] != "#"][:_LINES_JUDGED]
+    rows = [row for row in map(form.fullmatch, first) if row]
+    return rows if rows and rows[0][0] == first[0] and 2 * len(rows) > len(first) else []
+
+
+def _is_iteration(fields: Sequence[str], queries: Sequence[str]) -> bool:
+    """Whether these are the unused second field: Q0, 0, or another constant."""
+    constant = (
+        len(set(fields)) == 1 and len(queries) > 1 and not re.fullmatch(r"\d*\.\d+", fields[0])
+    )
+    return constant or all(map(_ITERATION.fullmatch, fields))

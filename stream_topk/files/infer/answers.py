@@ -1,0 +1,98 @@
+"""The plan of a table that holds labels or judgements, and no predictions."""
+
+import numpy as np
+
+from stream_topk.errors import InputError
+from stream_topk.files.cases import cells, entries
+from stream_topk.files.formats.table import FileTable
+from stream_topk.files.infer import probes
+from stream_topk.files.infer.names import ITEM, Columns, alternatives, word
+from stream_topk.files.infer.plan import NO_PREDICTIONS, Plan, Row, choose_label
+from stream_topk.files.infer.probes import Cell
+
+_LAST_RESORTS = ("y", "true", "class", "category", "class_id", "label_id", "expected")
+_GRADES = ("rating", "grade", "score", "gain")
+# Kaggle's solutions say which leaderboard each row counts for.
+_BOOKKEEPING = ("usage",)
+
+
+def plan_labels(table: FileTable, columns: Columns, given: bool) -> Plan:
+    """`given` as labels, rather than found to hold no predictions."""
+    plan = Plan.begin(table, columns, "id", "relevant")
+    plan.row = Row.LABEL
+    if label := choose_label(table, columns, _LAST_RESORTS if given else ()):
+        plan.take(table, "label", label)
+    if _find_judgements(plan, table):
+        return plan
+    # Under this name, a list is of the right answers, and a map grades them.
+    marks = plan.single.pop("relevant", None)
+    if marks and not label and probes.holds(table, marks, "label") is not Cell.ONE:
+        plan.take(table, "label", marks)
+    if not (given or plan.has("label")):
+        raise columns.missing(*NO_PREDICTIONS)
+    if not plan.has("label") and not columns.given.get("label"):
+        _find_unnamed(plan, table)
+    if not plan.has("label"):
+        named = columns.given.get("label")
+        raise columns.missing(
+            f"column {named!r}" if named else "column of labels", "name it with --label"
+        )
+    find_label_entries(plan, table)
+    return plan
+
+
+def find_label_entries(plan: Plan, table: FileTable) -> None:
+    if plan.holds.get("label") is Cell.MAP:
+        first = table.head([plan.single["label"]]).to_series()
+        if fields := entries.choose_fields(first, lambda _: 0, labels=True):
+            plan.entries["label"] = fields
+
+
+def _find_judgements(plan: Plan, table: FileTable) -> bool:
+    columns, single = plan.columns, plan.single
+    named = columns.rivals("candidates") if "candidates" in columns.given else []
+    items = named or [name for name in plan.unread() if ITEM.fullmatch(word(name))]
+    if not items or table.schema[items[0]].is_nested():
+        return False
+    if "label" in single and not probes.has_grades(table, single["label"]):
+        return False
+    if "id" not in single:
+        if "label" in single or len(plan.unread()) < 2:
+            return False
+        raise columns.missing("column of case ids", "name it with --id")
+    single["candidates"] = items[0]
+    if "relevant" not in single and "relevant" not in columns.given:
+        grades = [single["label"]] if "label" in single else _grade_columns(plan, table)
+        single |= {"relevant": grades[0]} if grades else {}
+    plan.row = Row.JUDGEMENT
+    plan.drop("label")
+    return True
+
+
+def _grade_columns(plan: Plan, table: FileTable) -> list[str]:
+    """Left unread, a column of grades would make every listed candidate right."""
+    named = [name for name in plan.unread() if word(name) in _GRADES]
+    if len(named) == 1:
+        return named
+    alike = [
+        name
+        for name in plan.unread()
+        if probes.has_grades(table, name) and probes.sample(table, name).n_unique() > 1
+    ]
+    if named or alike:
+        raise InputError(
+            f"may grade its candidates in {alternatives(named or alike)}; give --relevant COLUMN,"
+            " or --relevant '' if all are right"
+        )
+    return []
+
+
+def _find_unnamed(plan: Plan, table: FileTable) -> None:
+    """The only column left, or a column of zeros and ones for each class."""
+    rest = [name for name in plan.unread() if word(name) not in _BOOKKEEPING]
+    if len(rest) == 1:
+        plan.take(table, "label", rest[0])
+    elif rest and not any(cells.is_list(table.schema[name]) for name in rest):
+        names, values = probes.matrix(table, rest)
+        if names == rest and len(values) and np.isin(values, (0, 1)).all():
+            plan.wide["label"] = rest

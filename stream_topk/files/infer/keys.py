@@ -1,0 +1,146 @@
+"""The columns by which predictions meet their labels.
+
+Files that share a key are joined by it, whatever it is called, since their rows may be in any
+order. Only files without one are joined row by row.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+import polars as pl
+
+from stream_topk.errors import InputError
+from stream_topk.files.cases import cells
+from stream_topk.files.formats.table import HEAD_ROWS, FileTable
+from stream_topk.files.infer import probes
+from stream_topk.files.infer.names import Columns, fold, is_wide, role_of, usual_role, word
+from stream_topk.files.infer.rows import ASKER
+from stream_topk.files.layout import Layout
+
+
+@dataclass
+class Meeting:
+    """The roles that the predictions and the labels decide for each other."""
+
+    ours: dict[str, str] = field(default_factory=dict)
+    theirs: dict[str, str] = field(default_factory=dict)
+
+
+def find_meeting(predictions: FileTable, labels: FileTable, layout: Layout) -> Meeting:
+    if layout.id == "":
+        return Meeting({"id": ""}, {"id": ""})
+    if layout.id is None and (names := _submission(predictions, labels)):
+        return Meeting({"id": names[0]}, {"id": names[0], "label": names[1]})
+    ours = _own_id(predictions, layout.id)
+    theirs = _own_id(labels, layout.label_id or layout.id)
+    if not (ours and theirs):
+        pairs = product(
+            [ours] if ours else _possible_keys(predictions, layout),
+            [theirs] if theirs else _possible_keys(labels, layout),
+        )
+        named = bool(layout.id or layout.label_id)
+        likeliest = sorted(
+            pairs,
+            key=lambda pair: (
+                fold(pair[0]) != fold(pair[1]),
+                _is_index(predictions, pair[0]) or _is_index(labels, pair[1]),
+            ),
+        )
+        keys = (pair for pair in likeliest if _is_key(predictions, labels, *pair, named))
+        ours, theirs = next(keys, (ours, theirs))
+    return Meeting({"id": ours} if ours else {}, {"id": theirs} if theirs else {})
+
+
+def shared_columns(predictions: FileTable, labels: FileTable, layout: Layout) -> dict[str, str]:
+    """The predictions' columns that tell cases apart and that the labels have too, to theirs."""
+    if layout.id == "":
+        return {}
+    theirs = {fold(name): name for name in _possible_keys(labels, layout)}
+    return {
+        name: theirs[fold(name)]
+        for name in _possible_keys(predictions, layout)
+        if fold(name) in theirs and not _is_index(predictions, name)
+    }
+
+
+def _submission(predictions: FileTable, labels: FileTable) -> list[str] | None:
+    """Kaggle's submission and solution have the same two columns: a key, and the answer."""
+    ours, theirs = (
+        [name for name in Columns(table.columns, Layout()).data if word(name) != "usage"]
+        for table in (predictions, labels)
+    )
+    if len(ours) != 2 or ours != theirs or usual_role(ours[0]) not in (None, "id"):
+        return None
+    keys = _values(labels, ours[0])
+    return ours if keys.n_unique() == len(keys) else None
+
+
+def _own_id(table: FileTable, named: str | None) -> str | None:
+    columns = Columns(table.columns, Layout(), table.roles)
+    return (columns.find(named) if named else None) or columns.of("id")
+
+
+def _possible_keys(table: FileTable, layout: Layout) -> list[str]:
+    if len(table.columns) < 2 or table.own_names:
+        return []
+    layout = replace(layout, id=None, time=None)
+    # A key is among the first or last columns, and a thousand classes are not worth a look.
+    names = dict.fromkeys([*table.columns[:8], *table.columns[-8:]])
+    names = {
+        name: None
+        for name in names
+        if not table.schema[name].is_nested() and not is_wide(name, layout)
+        if role_of(name, layout) is None or word(name) == "doc_id"
+    }
+    return [name for name in names if ASKER.fullmatch(word(name)) or _is_distinct(table, name)]
+
+
+def _is_distinct(table: FileTable, column: str) -> bool:
+    values = _values(table, column).drop_nulls()
+    return values.n_unique() > 0.9 * len(values) and not probes.has_fractions(values)
+
+
+def _is_key(predictions: FileTable, labels: FileTable, ours: str, theirs: str, named: bool) -> bool:
+    here, there = _values(predictions, ours), _values(labels, theirs)
+    alike = fold(ours) == fold(theirs)
+    if alike and ASKER.fullmatch(word(ours)):
+        return True
+    if here.equals(there) and not named:
+        # Row by row gives the same, in less memory, and what follows is checked.
+        return not alike and len(here) == HEAD_ROWS and not _are_numbers(here)
+    common = len(set(here) & set(there) - {None})
+    most = 2 * common > min(here.n_unique(), there.n_unique())
+    indexed = _is_index(predictions, ours) or _is_index(labels, theirs)
+    if not indexed and (alike or (common and (named or not _are_numbers(here)))):
+        return True
+    size = min(len(here), len(there))
+    in_step = here.head(size).equals(there.head(size))
+    unseen = len(here) == HEAD_ROWS and not _are_numbers(here) and _form(here) == _form(there)
+    # Row numbers are a key only if they are the same ones, in another order.
+    reordered = set(here) == set(there) if indexed else most and len(labels.columns) > 2 - alike
+    if not in_step and (reordered or unseen or (most and "id" in word(ours) + word(theirs))):
+        raise InputError(
+            f"has in {ours!r} what may be the keys in {theirs!r} of {labels.file.name}, in another"
+            f" order; give --id {ours!r} --label-id {theirs!r} to join by them, or --id '' to join"
+            " row by row",
+            predictions.file.name,
+        )
+    return False
+
+
+def _is_index(table: FileTable, column: str) -> bool:
+    unnamed = not Columns([column], Layout()).data
+    return unnamed and _are_numbers(_values(table, column))
+
+
+def _are_numbers(values: pl.Series) -> bool:
+    return values.str.contains(r"^\d+$").all()
+
+
+def _form(values: pl.Series) -> str:
+    return re.sub(r"[^\W_]+", "a", values[0] or "") + str(len(values[0] or "") // 4)
+
+
+def _values(table: FileTable, column: str) -> pl.Series:
+    return cells.untailed(cells.as_text(table.head([column])[column]))

@@ -1,0 +1,138 @@
+"""What one row of predictions is: a case, a ready rank, or one candidate of a case."""
+
+import re
+
+import polars as pl
+
+from stream_topk.errors import InputError
+from stream_topk.files.formats.table import FileTable
+from stream_topk.files.infer import probes
+from stream_topk.files.infer.names import ITEM, alternatives, word
+from stream_topk.files.infer.plan import Plan, Row
+from stream_topk.files.infer.probes import Cell
+
+ASKER = re.compile(r"(user|session|question|topic|q|customer)_?id|user")
+"""A column that is the case's id where each row is one candidate."""
+TWO_CLASSES = r"(?i)^(-?[01](\.0+)?|true|false|yes|no)$"
+
+_PER_CANDIDATE = (
+    "give --id COLUMN for a row per candidate, --scores 'p_*' for a column per class,"
+    " or --rank COLUMN for ready ranks"
+)
+
+
+def settle_rows(plan: Plan, table: FileTable, answers: pl.Series) -> None:
+    """Decide what a row is, and drop the columns left over."""
+    layout, kinds = plan.columns.layout, plan.holds
+    ranked = [role for role in ("scores", "candidates") if role in kinds]
+    whole = bool(plan.wide) or any(kinds[role] is not Cell.ONE for role in ranked)
+    if not whole and not plan.has("id") and "id" not in plan.columns.given:
+        askers = [name for name in plan.unread() if ASKER.fullmatch(word(name))]
+        if len(askers) == 1 and ITEM.fullmatch(word(plan.single.get("candidates", ""))):
+            plan.single["id"] = askers[0]
+    if _are_ready_ranks(plan, table, whole):
+        if "label" in layout.by and plan.has("label"):
+            plan.by["label"] = plan.single["label"]
+        plan.drop("scores", "candidates", "label", "relevant")
+    elif whole:
+        # Beside whole lists, a single candidate or score is only the model's first choice.
+        plan.drop("rank", *(role for role in ranked if kinds[role] is Cell.ONE))
+        plan.drop(*["relevant"] * ("relevant" not in kinds))
+    elif _is_one_score_a_case(plan, table, answers):
+        _read_as_two_classes(plan, table, answers)
+    elif plan.has("id"):
+        plan.row = Row.CANDIDATE
+        if plan.has("rank"):
+            plan.ranks_from_zero = bool((probes.matrix(table, [plan.single["rank"]])[1] == 0).any())
+        if layout.id is None and len(rivals := plan.columns.rivals("id")) > 1:
+            raise InputError(
+                f"could take its case id from {alternatives(rivals)}; choose with --id"
+            )
+    elif plan.has("rank") or _may_be_grouped(plan, table):
+        raise plan.columns.missing(
+            "column of case ids, and one score or candidate a row", _PER_CANDIDATE
+        )
+    else:
+        plan.drop("scores", "relevant")
+
+
+def _are_ready_ranks(plan: Plan, table: FileTable, whole: bool) -> bool:
+    """Whether `rank` is the answer's rank, rather than the place of each row's candidate."""
+    single, layout = plan.single, plan.columns.layout
+    if "rank" not in single or layout.scores or layout.candidates:
+        return False
+    if whole or ("candidates" in single and "id" not in single):
+        return bool(layout.rank)
+    if "candidates" in single:
+        return False
+    marks = single.get("relevant") or single.get("label")
+    graded = marks is not None and probes.has_grades(table, marks)
+    if "id" not in single or not (graded or _lists_places(plan, table)):
+        return True
+    if not graded:
+        raise InputError(
+            "counts ranks 1, 2, 3 within each id, so its rows look like candidates; name their"
+            " column with --candidates, or give --id '' for ready ranks"
+        )
+    return not probes.has_repeats(table, single["id"])
+
+
+def _lists_places(plan: Plan, table: FileTable) -> bool:
+    head = table.head([plan.single["id"], plan.single["rank"]])
+    ids, ranks = head.to_series(), head.to_series(-1).cast(pl.Float64, strict=False)
+    steps = ranks.diff().filter(ids == ids.shift())
+    return len(steps) > 1 and (steps == 1).all()
+
+
+def _is_one_score_a_case(plan: Plan, table: FileTable, answers: pl.Series) -> bool:
+    if not plan.has("scores") or plan.has("rank"):
+        return False
+    if plan.has("candidates"):
+        # The confidence in a first choice is never under a half, so this is no such thing.
+        guessed = word(plan.single["candidates"]) == "label" and not plan.columns.layout.candidates
+        scores = probes.matrix(table, [plan.single["scores"]])[1]
+        two = len(answers) and answers.str.contains(TWO_CLASSES).all()
+        if not (guessed and two and (scores < 0.5).any()):
+            return False
+    return not plan.has("id") or not probes.has_repeats(table, plan.single["id"])
+
+
+def _read_as_two_classes(plan: Plan, table: FileTable, answers: pl.Series) -> None:
+    """One score ranks nothing, unless it is a binary classifier's probability."""
+    column = plan.single["scores"]
+    if not plan.columns.layout.classes:
+        scores = probes.matrix(table, [column])[1]
+        two = len(answers) and answers.str.contains(TWO_CLASSES).all()
+        chance = ((scores >= 0) & (scores <= 1)).any() and (scores < 0.5).any()
+        grouped = not plan.has("id") and any(_repeats(table, name) for name in plan.unread())
+        if grouped or not (two and chance) or ((scores < 0) | (scores > 1)).any():
+            raise plan.columns.missing(
+                f"candidates, and one score a row in {column!r}",
+                f"if that is the probability of the second of two classes, give --classes 0,1;"
+                f" else {_PER_CANDIDATE}",
+            )
+    plan.binary, plan.classes = True, ["0", "1"]
+    plan.drop("candidates", "relevant")
+
+
+def _may_be_grouped(plan: Plan, table: FileTable) -> bool:
+    """Whether the rows may be candidates of cases whose id is under an unknown name."""
+    if plan.columns.given.get("id") == "":
+        return False
+    column = plan.single["candidates"]
+    if plan.has("scores") and ITEM.fullmatch(word(column)):
+        return True
+    for name in plan.unread():
+        if table.schema[name].is_nested() or not _repeats(table, name):
+            continue
+        head = table.head([name, column, plan.single.get("label", name)])
+        sizes = head.group_by(name).agg(pl.len().alias("\0rows"), pl.all().exclude(name).n_unique())
+        one_label = "label" not in plan.single or (sizes[plan.single["label"]] == 1).all()
+        if one_label and (sizes[column] == sizes["\0rows"]).all() and sizes["\0rows"].min() != 1:
+            return True
+    return False
+
+
+def _repeats(table: FileTable, column: str) -> bool:
+    values = probes.head_text(table, column)
+    return 1 < values.n_unique() < len(values) and not probes.has_fractions(values)

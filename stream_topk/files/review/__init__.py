@@ -1,0 +1,1 @@
+"""Checking a reading before it is trusted, and saying what it was."""
