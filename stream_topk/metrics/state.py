@@ -20,7 +20,6 @@ from stream_topk.metrics.accumulators import ACCUMULATORS, DIAGNOSIS
 from stream_topk.metrics.counts.accumulator import Accumulator
 from stream_topk.metrics.counts.buckets import Digest, TallyBuckets
 from stream_topk.metrics.counts.counted import Counted
-from stream_topk.metrics.counts.gains import gains_of
 from stream_topk.metrics.counts.strata import NO_ROWS, Strata
 from stream_topk.metrics.counts.tally import CASES, N_PENDING
 from stream_topk.metrics.estimate.signals import read_signals
@@ -32,6 +31,7 @@ from stream_topk.metrics.late.merging import merge_joins
 from stream_topk.metrics.ranking.molecules import check_match
 from stream_topk.metrics.ranking.outcomes import rank
 from stream_topk.metrics.ranking.reduction import reduce
+from stream_topk.metrics.ranking.relevance import gains_of
 from stream_topk.metrics.saved import parts as stored
 from stream_topk.metrics.saved.compatibility import check_mergeable, continued
 from stream_topk.settings.counting import Counting

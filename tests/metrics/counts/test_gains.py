@@ -61,12 +61,13 @@ def of_one_order(order, grades, k):
     st.lists(st.tuples(st.integers(0, 4), st.integers(0, 2)), min_size=1, max_size=5),
     st.dictionaries(st.integers(0, 5), st.integers(1, 3), min_size=1, max_size=4),
     st.sampled_from(["expected", "optimistic", "pessimistic", "first"]),
+    st.sampled_from([K, (1, 2)]),
 )
-def test_ties_follow_the_tie_rule(listed, grades, ties):
+def test_ties_follow_the_tie_rule(listed, grades, ties, cuts):
     orders = [sorted(order, key=lambda pair: -pair[1]) for order in permutations(listed)]
-    each = np.array([[of_one_order([n for n, _ in o], grades, k) for k in K] for o in orders])
+    each = np.array([[of_one_order([n for n, _ in o], grades, k) for k in cuts] for o in orders])
     names, scores = zip(*listed, strict=True)
-    evaluator = Evaluator(K, ties, also=["recall", "ndcg"])
+    evaluator = Evaluator(cuts, ties, also=["recall", "ndcg"])
     evaluator.update([list(map(float, scores))], [grades], candidates=[list(names)])
     found = figures(evaluator)
     if ties in ("expected", "first"):
