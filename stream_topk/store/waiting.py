@@ -30,7 +30,7 @@ RECENT_BYTES = 8 << 20
 """So much of the newest records stays in memory, where a label finds it without a system call."""
 
 _LOOK_SECONDS = 1.0  # between looks at the lengths of files that are not being written
-_MOST_SPARE_BYTES = 16 << 20
+_MOST_SPARE_BYTES, _SPARE_SECONDS = 256 << 20, 5.0
 _COLD_READ_SECONDS = 20e-6
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class FileLog:
         self._folder, self._names = folder, names
         self._segment_bytes, self._recent_bytes = segment_bytes, recent_bytes
         self._held, self._held_from = np.empty(0, np.uint8), 0
-        self._synced = 0
+        self._synced, self._needed_at = 0, 0.0
         self._first_kept = -1
         self._looked = -_LOOK_SECONDS
         self._cold = False
@@ -73,7 +73,7 @@ class FileLog:
                 self._seldom_read.append((start, self.end + data.nbytes))
             offset, used = self.end, self.end - self._held_from
             if used + data.nbytes > len(self._held):
-                self._hold_from(self._held_from, 2 * used + data.nbytes)
+                self._hold_from(self._held_from, 3 * used + data.nbytes)
             self._held[used : used + data.nbytes] = data.reshape(-1).view(np.uint8)
             self.end += data.nbytes
         return offset
@@ -116,15 +116,11 @@ class FileLog:
     def sync(self, end: int) -> None:
         """Make the log durable up to `end`. After an OSError the bytes are still held."""
         self._mend()
-        if end <= self._synced:
-            return
-        self._write(self._synced, end)
+        self._write(self._synced, end := max(end, self._synced))
         with self._lock:
             self._synced = end
             seldom_read, self._seldom_read = self._seldom_read, []
-            # Moving the rest down is a copy, so it waits until there is as much again to drop.
-            if end - self._held_from > 2 * self._recent_bytes:
-                self._hold_from(end - self._recent_bytes, 0)
+            self._let_go()
         for start, stop in seldom_read:
             self._uncache(start, min(stop, end))
 
@@ -139,10 +135,23 @@ class FileLog:
             self._first_kept = first_kept
 
     def _hold_from(self, start: int, room: int) -> None:
+        """Move what is held from `start` on to the front, in a new buffer if `room` differs."""
         kept = self._held[start - self._held_from : self.end - self._held_from]
-        if not room <= len(self._held) <= 4 * len(kept) + _MOST_SPARE_BYTES:
-            self._held = np.empty(max(room, 2 * len(kept)), np.uint8)
+        if room != len(self._held):
+            self._held = np.empty(room, np.uint8)
         self._held[: len(kept)], self._held_from = kept, start
+
+    def _let_go(self) -> None:
+        """Drop from memory what is written and not recent."""
+        now, room, used = time.monotonic(), len(self._held), self.end - self._held_from
+        if 4 * used > room:
+            self._needed_at = now
+        # Fresh pages cost more than filling them, so a busy log keeps its buffer between commits.
+        if room > _MOST_SPARE_BYTES or now - self._needed_at > _SPARE_SECONDS:
+            room = min(room, 2 * (self.end - self._synced + self._recent_bytes))
+        # Moving the rest down is a copy, so it waits until there is as much again to drop.
+        if self._synced - self._held_from > 2 * self._recent_bytes or room < len(self._held):
+            self._hold_from(max(self._held_from, self._synced - self._recent_bytes), room)
 
     def _gather_stored(self, offsets: Array, into: Records, stored: Array) -> None:
         stored = stored[np.argsort(offsets[stored])]
