@@ -59,6 +59,11 @@ class FileLog:
         self._named: set[Path] = set()
         self._lock = threading.RLock()
 
+    @property
+    def unwritten(self) -> int:
+        """The bytes that only memory holds."""
+        return self.end - self._synced
+
     def resume(self, start: int, end: int, copies: int | None = None) -> None:
         """Take up a committed extent, and forget whatever was written after it."""
         self.start, self.end, self._synced, self._held_from = start, end, end, end

@@ -7,7 +7,6 @@ from stream_topk.batch.answers import right_answers
 from stream_topk.batch.batch import NO_MISTAKE, Array, Batch, Labels, Shortlists
 from stream_topk.errors import InputError
 from stream_topk.metrics.counts.counted import Counted
-from stream_topk.metrics.counts.gains import shortlist_gains
 from stream_topk.metrics.late.case_records import notes_of, unpack_cases
 from stream_topk.metrics.late.label_records import Answers, as_judged, pack_judgements, split_judged
 from stream_topk.metrics.late.log import Records
@@ -15,6 +14,7 @@ from stream_topk.metrics.late.notes import noted_candidates
 from stream_topk.metrics.ranking.keys import UNPARSABLE_CANDIDATE, UNPARSABLE_LABEL
 from stream_topk.metrics.ranking.outcomes import UNLABELLED_OUTCOME
 from stream_topk.metrics.ranking.reduction import mistaken
+from stream_topk.metrics.ranking.relevance import shortlist_gains
 from stream_topk.metrics.ranking.shortlists import CUT_FROM_TIE, fit_labels, rank_shortlists
 from stream_topk.settings.counting import Counting
 
