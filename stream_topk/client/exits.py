@@ -11,46 +11,47 @@ import signal
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
-    from stream_topk.client.producer import Producer
+    from stream_topk.client.courier import Courier
 
-producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
+couriers: "weakref.WeakSet[Courier]" = weakref.WeakSet()
 
 _RETRY_SECONDS = 0.002
-_exit_at_once = os._exit
-_forked = False
+_forked = _exit_is_wrapped = False
 
 
 def watch_worker() -> None:
     """Call it when there is something to deliver."""
-    global _exit_at_once
+    global _exit_is_wrapped
     multiprocessing = sys.modules.get("multiprocessing")
     if not (_forked or (multiprocessing and multiprocessing.parent_process())):
         return
-    if os._exit is not _deliver_and_exit:
-        _exit_at_once, os._exit = os._exit, _deliver_and_exit
+    if not _exit_is_wrapped:
+        os._exit, _exit_is_wrapped = partial(_deliver_and_exit, os._exit), True
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         with suppress(ValueError):  # Only the main thread may set a handler.
             signal.signal(signal.SIGTERM, _deliver_and_terminate)
 
 
 def _deliver(for_good: bool) -> None:
-    for producer in list(producers):
-        producer._leave(for_good)
+    for courier in list(couriers):
+        courier.leave(for_good)
 
 
-def _deliver_and_exit(status: int) -> NoReturn:
+def _deliver_and_exit(exit_at_once: Callable[[int], NoReturn], status: int) -> NoReturn:
     try:
         _deliver(for_good=True)
     finally:
-        _exit_at_once(status)
+        exit_at_once(status)
 
 
 def _deliver_and_terminate(number: int, _: object) -> None:
-    if any(producer._is_interrupted() for producer in list(producers)):
+    if any(courier.is_interrupted() for courier in list(couriers)):
         # The call that was interrupted must end first, so have the signal come again.
         threading.Timer(_RETRY_SECONDS, os.kill, (os.getpid(), number)).start()
         return
@@ -66,8 +67,8 @@ def _start_afresh_in_child() -> None:
     global _forked
     _forked = True
     # What the parent holds is the parent's to deliver, and its sockets are dead here.
-    for producer in producers:
-        producer._reset()
+    for courier in couriers:
+        courier.reset()
 
 
 atexit.register(_deliver, for_good=False)  # A later handler may still send.

@@ -11,6 +11,8 @@ KEY_VARIABLE = "STREAM_TOPK_KEY"
 
 
 class ClientKey(NamedTuple):
+    """A producer's CURVE key pair, and the public key of its daemon."""
+
     public: bytes
     secret: bytes
     server: bytes

@@ -17,7 +17,7 @@ from stream_topk.daemon.faults import HalfCountedError
 from stream_topk.daemon.heap import release_freed_memory
 from stream_topk.daemon.publishing import QUICKEST_SECONDS, Publishing
 from stream_topk.daemon.receive.pump import SocketPump
-from stream_topk.wire.sequence import Progress, stored
+from stream_topk.wire.sequence import ProducerPlace, stored
 
 TICK_SECONDS = 1.0
 """Also the longest that a change waits for its commit."""
@@ -34,7 +34,7 @@ class Commits:
         self._engine, self._store = engine, engine.store
         self._pump, self._publishing = pump, publishing
         self._disk = ThreadPoolExecutor(1, "stream-topk-commit")
-        self._progress: dict[str, Progress | None] = {}
+        self._progress: dict[str, ProducerPlace | None] = {}
         self._frame: pl.DataFrame | None = None
         self._ticked = -TICK_SECONDS
 

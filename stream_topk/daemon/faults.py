@@ -10,7 +10,7 @@ from time import monotonic
 
 from stream_topk.throttle import Throttle
 
-LONGEST_WAIT_SECONDS = 300
+LONGEST_RETRY_SECONDS = 300
 
 _SHOWN_SECONDS = 3600
 log = logging.getLogger("stream_topk.daemon")
@@ -35,7 +35,7 @@ class Faults:
         self._latest_at = monotonic()
         self._latest = f"the daemon failed on a batch of stream {stream!r:.120}: {error!r:.300}"
         wait, failures, _ = self._waiting.get(source) or (
-            Throttle(1, 0, LONGEST_WAIT_SECONDS),
+            Throttle(1, 0, LONGEST_RETRY_SECONDS),
             0,
             "",
         )

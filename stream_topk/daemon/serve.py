@@ -34,6 +34,9 @@ async def serve(
 
     `started` is called once batches are accepted; its argument's `addresses` are those bound.
     `clock` stands in for the system's clock, and is doubted in the same way.
+
+    >>> import asyncio
+    >>> asyncio.run(serve(Config(data="counts", k=[1, 10])))  # doctest: +SKIP
     """
     config = config or Config()
     notify.check(config)

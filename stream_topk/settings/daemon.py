@@ -27,6 +27,11 @@ class Config(Counting, kw_only=True, forbid_unknown_fields=True):
     """Everything a daemon needs, checked and put in one normal form on construction.
 
     A path may be text, a list of addresses may be one address, and `alerts` may be a mapping.
+    The keywords are the keys of the daemon's config file.
+
+    >>> config = Config(k=[1, 10], baseline="1=0.9", alerts={"tolerance": 0.01})
+    >>> config.k, config.windows
+    ((1, 10), ('5m', '1h', '1d'))
     """
 
     windows: tuple[str, ...] = ("5m", "1h", "1d")

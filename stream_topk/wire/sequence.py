@@ -22,7 +22,7 @@ OVERFLOW = 10
 """How many times `most` may be remembered, rather than forget one that vanished lately."""
 
 
-class Progress(msgspec.Struct, frozen=True, gc=False):
+class ProducerPlace(msgspec.Struct, frozen=True, gc=False):
     """A producer's place in its sequence. This is also the stored form."""
 
     received: int
@@ -33,7 +33,7 @@ class Progress(msgspec.Struct, frozen=True, gc=False):
     version: int = 1
 
 
-_UNKNOWN = Progress(0, 0.0)
+_UNKNOWN = ProducerPlace(0, 0.0)
 
 
 class Sequences:
@@ -43,10 +43,12 @@ class Sequences:
         self, most: int, parts: Mapping[str, bytes], horizon: Callable[[], float] = lambda: math.inf
     ) -> None:
         self._most, self._horizon = most, horizon
-        stored = {name: msgspec.json.decode(part, type=Progress) for name, part in parts.items()}
+        stored = {
+            name: msgspec.json.decode(part, type=ProducerPlace) for name, part in parts.items()
+        }
         self._current = OrderedDict(sorted(stored.items(), key=lambda item: item[1].seen))
         self._settled = OrderedDict.fromkeys(n for n, p in self._current.items() if p.settled)
-        self._changed: dict[str, Progress | None] = {}
+        self._changed: dict[str, ProducerPlace | None] = {}
         self._durable = stored
         self.forgotten = 0
 
@@ -71,7 +73,7 @@ class Sequences:
         ):
             return True
         # What the producer no longer holds was acknowledged, if need be by a store since wiped.
-        self._set(header.producer, Progress(header.first - 1, now, settled=True))
+        self._set(header.producer, ProducerPlace(header.first - 1, now, settled=True))
         return True
 
     def next(self, producer: str) -> int:
@@ -84,25 +86,25 @@ class Sequences:
         ]
         if refusal is not None:
             refusals.append(Refusal(header.seq, refusal))
-        self._set(header.producer, Progress(header.seq, now, tuple(refusals[-KEPT_REFUSALS:])))
+        self._set(header.producer, ProducerPlace(header.seq, now, tuple(refusals[-KEPT_REFUSALS:])))
 
-    def durable(self, producer: str) -> Progress:
+    def durable(self, producer: str) -> ProducerPlace:
         """What may be acknowledged."""
         return self._durable.get(producer, _UNKNOWN)
 
-    def changes(self) -> dict[str, Progress | None]:
+    def changes(self) -> dict[str, ProducerPlace | None]:
         """Progress since the last call; None for a producer that was forgotten."""
         changed, self._changed = self._changed, {}
         return changed
 
-    def committed(self, changes: Mapping[str, Progress | None]) -> None:
+    def committed(self, changes: Mapping[str, ProducerPlace | None]) -> None:
         for producer, progress in changes.items():
             if progress is None:
                 self._durable.pop(producer, None)
             else:
                 self._durable[producer] = progress
 
-    def _set(self, producer: str, progress: Progress) -> None:
+    def _set(self, producer: str, progress: ProducerPlace) -> None:
         self._current[producer] = self._changed[producer] = progress
         self._current.move_to_end(producer)
         if progress.settled:
@@ -124,7 +126,7 @@ class Sequences:
         self.forgotten += 1
 
 
-def stored(changes: Mapping[str, Progress | None]) -> dict[str, bytes | None]:
+def stored(changes: Mapping[str, ProducerPlace | None]) -> dict[str, bytes | None]:
     return {
         name: None if now is None else msgspec.json.encode(now) for name, now in changes.items()
     }

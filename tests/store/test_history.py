@@ -14,7 +14,7 @@ from stream_topk.settings.daemon import Config
 from stream_topk.store.history import files as history_module
 from stream_topk.store.history.edits import EXPIRE_PENDING, FORGET, edit_row
 from stream_topk.store.history.files import History, outbox_entry, scan_history
-from stream_topk.store.history.rollup import COUNTS, minute_rows, summed
+from stream_topk.store.history.rollup import SUMMED_COLUMNS, minute_rows, summed
 
 DAY = 86400
 START = 20_000 * DAY
@@ -33,7 +33,7 @@ def queue(database, times, strata="all", n=1):
         pl.col("time").cast(pl.Datetime("us", "UTC")),
         by=pl.when(pl.col("stratum") == "all").then(pl.lit("all")).otherwise(pl.lit("user")),
         k=1,
-        **dict.fromkeys(COUNTS[1:], pl.col("n") * 2),
+        **dict.fromkeys(SUMMED_COLUMNS[1:], pl.col("n") * 2),
     )
     database.commit({}, outbox_entry([minute_rows("default", frame)]))
 
@@ -63,7 +63,7 @@ def test_old_rows_coarsen_and_every_case_stays_in_a_bucket_that_covers_it(databa
         history.publish(now)
     rows = scan(database).with_columns(pl.col("time").dt.epoch("s")).collect()
     assert len(list((database.folder / "history").iterdir())) == 33
-    assert all(rows[name].sum() == 2 * len(cases) for name in COUNTS[1:])
+    assert all(rows[name].sum() == 2 * len(cases) for name in SUMMED_COLUMNS[1:])
 
     newest = max(cases)
     expected = Counter()

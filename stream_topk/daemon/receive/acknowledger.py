@@ -12,7 +12,7 @@ import msgspec
 from stream_topk.daemon.receive.intake import Intake
 from stream_topk.errors import InputError
 from stream_topk.wire.messages import Buffer, MessageHeader, Reply, is_json, read_header
-from stream_topk.wire.sequence import Progress
+from stream_topk.wire.sequence import ProducerPlace
 
 Addressed = tuple[bytes, bytes]
 """A connection's routing id, and a reply for it."""
@@ -55,7 +55,7 @@ class Acknowledger:
             hurry |= header.commit
         return list(replies.values()), hurry
 
-    def acknowledge(self, changes: Mapping[str, Progress | None]) -> list[Addressed]:
+    def acknowledge(self, changes: Mapping[str, ProducerPlace | None]) -> list[Addressed]:
         """The replies that a finished commit allows."""
         self._sequences.committed(changes)
         replies = []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from stream_topk.store.history.rollup import COUNTS, SCHEMA, summed
+from stream_topk.store.history.rollup import SCHEMA, SUMMED_COLUMNS, summed
 
 FORGET, EXPIRE_PENDING = "forget", "expire pending"
 
@@ -38,7 +38,7 @@ def edit_row(stream: str, action: str) -> pl.DataFrame:
 def pending_moved(rows: pl.LazyFrame, source: int, k: tuple[int, ...]) -> pl.DataFrame:
     """Rows that leave each of `k` with the pending cases of `source`, and any other k with none."""
     waiting = rows.filter(pl.col("pending") != 0).with_columns(
-        pl.lit(0, SCHEMA[name]).alias(name) for name in COUNTS if name != "pending"
+        pl.lit(0, SCHEMA[name]).alias(name) for name in SUMMED_COLUMNS if name != "pending"
     )
     given = [waiting.filter(k=source).with_columns(k=pl.lit(one, pl.Int64)) for one in k]
     taken = waiting.with_columns(-pl.col("pending"))
@@ -50,4 +50,6 @@ def without_debts(rows: pl.DataFrame, lost_before: int) -> pl.DataFrame:
     if not lost_before:
         return rows
     lost = pl.col("time").dt.epoch("s") <= lost_before
-    return rows.with_columns(pl.when(lost).then(pl.col(COUNTS).clip(0)).otherwise(pl.col(COUNTS)))
+    return rows.with_columns(
+        pl.when(lost).then(pl.col(SUMMED_COLUMNS).clip(0)).otherwise(pl.col(SUMMED_COLUMNS))
+    )

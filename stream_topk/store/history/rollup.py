@@ -12,7 +12,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 
 SERIES = ("stream", "by", "stratum", "k")
 _WHOLE = ("tied", "absent", "invalid", "unlabelled", "pending", "expired")
-COUNTS = ("n", "hits", "reciprocal_ranks", *_WHOLE)
+SUMMED_COLUMNS = ("n", "hits", "reciprocal_ranks", *_WHOLE)
 SCHEMA = pl.Schema(
     {
         "stream": pl.String(),
@@ -39,7 +39,7 @@ def minute_rows(stream: str, changes: pl.DataFrame) -> pl.DataFrame:
 
 def summed(rows: pl.DataFrame) -> pl.DataFrame:
     """One row per bucket and series."""
-    return rows.group_by("time", "seconds", *SERIES).agg(pl.sum(*COUNTS))[SCHEMA.names()]
+    return rows.group_by("time", "seconds", *SERIES).agg(pl.sum(*SUMMED_COLUMNS))[SCHEMA.names()]
 
 
 def roll_up(
@@ -67,7 +67,9 @@ def roll_up(
     earlier = stored.filter(pl.col("seconds").is_null())
     if arriving.height:
         merged = pl.concat([earlier, arriving]).group_by(SERIES)
-        earlier = merged.agg(pl.min("time"), pl.sum(*COUNTS), seconds=pl.lit(None, pl.Int64))
+        earlier = merged.agg(
+            pl.min("time"), pl.sum(*SUMMED_COLUMNS), seconds=pl.lit(None, pl.Int64)
+        )
     return pl.concat([earlier[SCHEMA.names()], *reversed(kept)])
 
 

@@ -16,7 +16,7 @@ import polars as pl
 from stream_topk.store.parquet import thrift
 
 SLOTS, LARGE_SLOTS = 3, 2
-LARGE_BYTES = 1 << 19
+LARGE_VERSION_BYTES = 1 << 19
 """A larger version costs more to write again, and is replaced less often."""
 
 _MAGIC, _TAG = b"PAR1", b"slot"
@@ -36,7 +36,7 @@ def next_version(frame: pl.DataFrame, previous: bytes) -> bytes:
     block, footer, offsets = _encoded(frame)
     body, start, end = _body_of(previous)
     width = max(1 << len(block).bit_length(), _COLUMN_STRIDE)
-    room = width * (LARGE_SLOTS if width > LARGE_BYTES else SLOTS)
+    room = width * (LARGE_SLOTS if width > LARGE_VERSION_BYTES else SLOTS)
     at = end + -end % width
     if at >= room and width <= start:
         at = 0
