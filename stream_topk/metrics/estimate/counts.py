@@ -8,13 +8,15 @@ Only sampled cases are here. A labelled one counts once, since it is evidence. A
 counts with its weight, since it stands for others. The bins are fixed, so any two sets merge.
 """
 
+import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_topk.batch.batch import Array, Signals
+from stream_topk.batch.batch import Array, Signals, for_kernel
 from stream_topk.batch.outcome import ABOVE, EXPIRED, INVALID, UNLABELLED
-from stream_topk.kernels.jit import bare_kernel
+from stream_topk.kernels.jit import bare_kernel, inlined
 from stream_topk.metrics.counts.counted import Counted
 from stream_topk.metrics.counts.tally import hits_at
 from stream_topk.metrics.estimate.odds import SIGNAL_DEPTHS
@@ -60,7 +62,6 @@ class SignalCounts(NamedTuple):
 class CaseCells(NamedTuple):
     """What sampled cases add, before their sign."""
 
-    cases: Array
     cells: Array
     """(cases, 1 + k): the answer's cell, then that of each k."""
     sums: Array
@@ -107,26 +108,13 @@ def without_labels(counts: Array, labelled: Array) -> Array:
 
 
 def cells_of(cases: Counted, signals: Signals, settings: Counting) -> CaseCells:
-    """Signals come from the network, so any float must be safe."""
-    weight = signals.values[:, WEIGHT]
-    usable = np.flatnonzero((weight > 0) & (weight <= _HEAVIEST))
-    chosen, values, k = signals.cases[usable], signals.values[usable], np.array(settings.k)
-    outcomes, weight = cases.outcomes[chosen], values[:, WEIGHT].astype(np.float64)
-    nearest = abs(np.log(k[:, None] / np.array(SIGNAL_DEPTHS))).argmin(1)
-    odds, state = values[:, nearest], outcomes[:, ABOVE]
-    hopeless = np.isnan(odds).any(1)
-    bins = np.arcsinh(odds / _EVEN_SPAN) * _BINS_PER_UNIT + _EVEN_BIN
-    cells = np.empty((len(chosen), 1 + len(k)), np.int32)
-    answers = _within(values[:, ANSWER], ANSWER_BUCKETS)
-    cells[:, 0] = np.where(hopeless, _HOPELESS_CELL, answers)
-    cells[:, 1:] = _within(bins, ODDS_BINS) + FIRST_BIN_CELL + ODDS_BINS * np.arange(len(k))
-    unlabelled = weight * ((state <= UNLABELLED) & (state >= EXPIRED)) - weight * cases.late
-    sums = np.empty((*cells.shape, CELL_SUMS))
-    sums[:, 0, 0], sums[:, 1:, HITS] = unlabelled * weight, hits_at(outcomes, k, settings.ties)
-    sums[:, :, LABELLED_CASES] = (state >= INVALID)[:, None]
-    sums[:, :, UNLABELLED_CASES] = unlabelled[:, None]
-    sums[hopeless, 1:] = 0
-    return CaseCells(chosen, cells, sums)
+    """The cells of the sampled cases."""
+    k, nearest = _signal_of_each(settings.k)
+    outcomes = cases.outcomes.take(signals.cases, 0)
+    cells = np.empty((len(outcomes), 1 + len(k)), np.int32)
+    sums, hits = np.zeros((*cells.shape, CELL_SUMS)), hits_at(outcomes, k, settings.ties)
+    _fill_cells(outcomes, hits, for_kernel(signals.values), nearest, cases.late, cells, sums)
+    return CaseCells(cells, sums)
 
 
 def add_signals(
@@ -136,9 +124,8 @@ def add_signals(
 
     A target below zero is passed over.
     """
-    chosen, cells, sums = cells_of(cases, signals, settings)
-    targets = np.ascontiguousarray(targets[:, signals.cases.searchsorted(chosen)], np.int64)
-    add_cells(table, targets, cells, sums * cases.sign)
+    cells, sums = cells_of(cases, signals, settings)
+    add_cells(table, for_kernel(targets, np.int64), cells, sums * cases.sign)
 
 
 @bare_kernel
@@ -153,6 +140,43 @@ def add_cells(table: Array, targets: Array, cells: Array, sums: Array) -> None:
                     table[np.uint64(row), first + np.uint64(each)] += sums[case, place, each]
 
 
-def _within(values: Array, count: int) -> Array:
-    """Whole numbers from 0 to below `count`, where NaN is 0."""
-    return np.fmin(np.fmax(values, 0), count - 1).astype(np.int32)
+@lru_cache(16)
+def _signal_of_each(k: tuple[int, ...]) -> tuple[Array, Array]:
+    """The k as an array, and the signal that is nearest to each."""
+    return np.array(k), abs(np.log(np.divide.outer(k, SIGNAL_DEPTHS))).argmin(1)
+
+
+@inlined
+def _within(value: float, count: int) -> int:
+    """A whole number from 0 to below `count`, even for NaN."""
+    return int(min(value, count - 1)) if value > 0 else 0
+
+
+@bare_kernel
+def _fill_cells(
+    outcomes: Array,
+    hits: Array,
+    signals: Array,
+    nearest: Array,
+    late: bool,
+    cells: Array,
+    sums: Array,
+) -> None:
+    """Signals come from the network, so any float must be safe."""
+    for case in range(len(cells)):
+        state, weight, hopeless = outcomes[case, ABOVE], float(signals[case, WEIGHT]), False
+        for place in range(len(nearest)):
+            odds = signals[case, nearest[place]] / _EVEN_SPAN
+            hopeless |= math.isnan(odds)
+            asinh = math.copysign(math.log(abs(odds) + math.sqrt(odds * odds + 1)), odds)
+            first = FIRST_BIN_CELL + ODDS_BINS * place
+            cells[case, 1 + place] = first + _within(asinh * _BINS_PER_UNIT + _EVEN_BIN, ODDS_BINS)
+        answer = _within(float(signals[case, ANSWER]), ANSWER_BUCKETS)
+        cells[case, 0] = _HOPELESS_CELL if hopeless else answer
+        if not 0 < weight <= _HEAVIEST:
+            continue
+        unlabelled = weight * (int(EXPIRED <= state <= UNLABELLED) - int(late))
+        for place in range(1 if hopeless else 1 + len(nearest)):
+            sums[case, place, HITS] = hits[case, place - 1] if place else unlabelled * weight
+            sums[case, place, LABELLED_CASES] = state >= INVALID
+            sums[case, place, UNLABELLED_CASES] = unlabelled

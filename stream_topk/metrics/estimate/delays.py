@@ -49,16 +49,17 @@ class LabelDelays(Summed):
             super().add(piece)
 
     def entries(self, cases: Counted) -> Entries:
+        """For one of `sampled_pieces`."""
         assert cases.signals is not None
-        chosen, cells, sums = cells_of(cases, cases.signals, self.settings)
-        waited = np.broadcast_to(cases.clock - cases.time, len(cases.outcomes))[chosen]
+        cells, sums = cells_of(cases, cases.signals, self.settings)
+        waited = np.broadcast_to(cases.clock - cases.time, len(cells))
         delay = np.rint(2 * np.log2(np.maximum(waited / MICROSECONDS, 1))).clip(0, _DELAY_BINS - 1)
         case, k = sums[:, 1:, LABELLED_CASES].nonzero()
         keys = np.zeros((len(case), 2), np.int32)
         keys[:, 1] = (cells[case, 1 + k] - FIRST_BIN_CELL) // _BINS_PER_BAND * _DELAY_BINS + delay[
             case
         ]
-        return Entries(chosen[case], keys, sums[case, 1 + k, :2])
+        return Entries(case, keys, sums[case, 1 + k, :2])
 
     def maturing_time(self) -> int:
         """The microseconds within which nearly every label has come."""

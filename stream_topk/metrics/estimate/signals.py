@@ -34,14 +34,14 @@ ANSWER_BUCKETS = 64
 
 _READABLE = np.float32, np.float64
 _PIECE_CASES, _PIECE_SCORES = 2**12, 2**18
-_LEAST_SHARE = 1 / 128
-_FEWEST_SAMPLED = 64
+_LEAST_SHARE = 1 / 256
+_FEWEST_SAMPLED = 128
 _SCORES_PER_CASE = 2000
 """A case wider than this uses more of a sampler's allowance."""
 
 
 class SignalSampler:
-    """Reads every case of a light stream, and one case in 128 of what comes beyond that.
+    """Reads every case of a light stream, and one case in 256 of what comes beyond that.
 
     The allowance is 20 cases a second, saved up to 2,000. A `generous` one has 100 times as much.
     """
@@ -61,7 +61,8 @@ class SignalSampler:
 
     def choose(self, size: int, width: int, now: float) -> tuple[Array, float] | None:
         """Which cases of a batch to read, and how many cases each of them stands for."""
-        cost = max(1.0, width / _SCORES_PER_CASE)
+        # A call costs too, so that at most a hundred tiny batches a second are read.
+        cost = max(1.0, width / _SCORES_PER_CASE) + self._rate / 100 / size
         allowance = min(self._allowance + abs(now - self._last) * self._rate, self._most)
         self._last = now
         if size * cost <= allowance:

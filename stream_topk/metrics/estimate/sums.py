@@ -53,11 +53,12 @@ class SignalSums(Summed):
             super().add(piece)
 
     def entries(self, cases: Counted) -> Entries:
+        """For one of `sampled_pieces`."""
         assert cases.signals is not None
-        chosen, cells, sums = cells_of(cases, cases.signals, self.settings)
-        places = np.zeros((1 + len(cases.rows), len(chosen)), np.int64)
+        cells, sums = cells_of(cases, cases.signals, self.settings)
+        places = np.zeros((1 + len(cases.rows), len(cells)), np.int64)
         if len(cases.rows):
-            places[1:] = self._places_of(cases.rows[:, chosen], cases.late)
+            places[1:] = self._places_of(cases.rows, cases.late)
         size = len(self.rows), counts_width(self.settings.k)
         if 8 * cells.size > size[0] * size[1] and self._in_one_span(cases):
             # Many cases share few cells, so they are added up before they are looked up.
@@ -68,7 +69,7 @@ class SignalSums(Summed):
         name, case = (places >= 0).nonzero()
         keys = np.empty((len(case), cells.shape[1], 2), np.int32)
         keys[..., 0], keys[..., 1] = self.rows[places[name, case], None], cells[case]
-        owners = chosen[case].repeat(cells.shape[1])
+        owners = case.repeat(cells.shape[1])
         return Entries(owners, keys.reshape(-1, 2), sums[case].reshape(-1, CELL_SUMS))
 
     def counts(self, tables: Sequence[Sums], rows: Array, k: tuple[int, ...]) -> Array:

@@ -80,7 +80,7 @@ def test_the_answer_is_the_best_candidate_wherever_it_is_listed():
 
 @pytest.mark.parametrize("size", [1, 50, 5000])
 def test_a_heavy_stream_is_sampled_fairly(size):
-    sampler, batches = SignalSampler(), 800_000 // max(size, 10)
+    sampler, batches = SignalSampler(), 1_600_000 // max(size, 10)
     read, stood_for = 0, np.zeros(4)
     for turn in range(batches):
         if chosen := sampler.choose(size, 100, turn * 1e-4):
@@ -89,7 +89,7 @@ def test_a_heavy_stream_is_sampled_fairly(size):
             assert 0 <= cases[0] <= cases[-1] < size
             read += len(cases)
             stood_for[turn % 4] += weight * len(cases)
-    assert read < 2100 + batches * size / 110
+    assert read < 2100 + batches * size / 200
     np.testing.assert_allclose(stood_for, batches * size / 4, rtol=0.35)
 
 
