@@ -1,7 +1,6 @@
 """`stream-topk compare`."""
 
 import asyncio
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from stream_topk.cli.options import USUAL_COUNTING, USUAL_LAYOUT, CountingFlags, FileFlags, JsonFlag
+from stream_topk.cli.progress import note, progress_bar
 from stream_topk.errors import InputError
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def compare(
     if b is not None:
         from stream_topk.files.compare import compare_files
 
-        comparison = compare_files(a, b, counting.given() | asdict(layout))
+        with progress_bar("Comparing"):
+            comparison = compare_files(a, b, counting.given() | asdict(layout))
     elif Path(a).exists():
         raise InputError("give two files, or the address of a daemon", a)
     elif counting.given() or layout != USUAL_LAYOUT:
@@ -67,8 +68,8 @@ def compare(
     rows, summary = comparison
     if as_json:
         print(json_rows(rows).decode())
-        for note in summary.notes:
-            print(f"stream-topk: {inert(note)}", file=sys.stderr)
+        for text in summary.notes:
+            note(text)
     else:
         print_table(comparison_table(comparison))
         print(f"\n{inert(summary.headline)}")

@@ -7,7 +7,7 @@ on disk if they must, or else in order. A labelled case that one model lacks is 
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from stream_topk.batch.read.arguments import read_batch
 from stream_topk.errors import InputError
 from stream_topk.files.by_id.partitions import by_id
 from stream_topk.files.cases.chunk import Chunk
-from stream_topk.files.layout import Layout
+from stream_topk.files.layout import read_options
 from stream_topk.files.paths import Paths
 from stream_topk.files.source import open_source
 from stream_topk.metrics.compare.paired import (
@@ -50,7 +50,6 @@ from stream_topk.settings.counting import Counting
 
 log = logging.getLogger(__name__)
 
-_LAYOUT = tuple(each.name for each in fields(Layout))
 _BOTH, _A_LACKS, _B_LACKS = range(3)
 
 
@@ -75,13 +74,11 @@ def compare(a: Paths, b: Paths, **options: Any) -> pl.DataFrame:
 
 def compare_files(a: Paths, b: Paths, options: dict[str, Any]) -> Comparison:
     """The rows of `compare`, with their summary."""
-    if unknown := [name for name in options if name not in _LAYOUT + Counting.__struct_fields__]:
-        known = ", ".join(_LAYOUT + Counting.__struct_fields__)
-        raise InputError(f"is not one of {known}", unknown[0])
-    settings = Counting(**{name: options[name] for name in options if name not in _LAYOUT})
+    settings, layout = read_options(options)
+    if settings.also:
+        raise InputError("a comparison is of hits alone; leave this out", "also")
     check_match(settings.match)
-    layout = Layout(**{name: options[name] for name in options if name in _LAYOUT})
-    layout = replace(layout, time="").serving(settings)
+    layout = replace(layout, time="")
     pairs = _FilePairs(settings)
     with open_source(a, layout) as first, open_source(b, layout) as second:
         for source in first, second:

@@ -36,20 +36,21 @@ _READABLE = np.float32, np.float64
 _PIECE_CASES, _PIECE_SCORES = 2**12, 2**18
 _LEAST_SHARE = 1 / 256
 _FEWEST_SAMPLED = 128
-_SCORES_PER_CASE = 2000
-"""A case wider than this uses more of a sampler's allowance."""
+_LOAD_SECONDS, _MOST_CALLS = 60, 10_000
+_SCORES_PER_CASE = 250
+"""A case wider than this counts as several in a sampler's load."""
 
 
 class SignalSampler:
-    """Reads every case of a light stream, and one case in 256 of what comes beyond that.
+    """Reads every case of a light stream, and a falling share of a heavy one, down to 1 in 256.
 
-    The allowance is 20 cases a second, saved up to 2,000. A `generous` one has 100 times as much.
+    Light is 2,000 cases in about a minute, or 100 times as many for a `generous` sampler. Beyond
+    that, reads grow with the logarithm of the load, so the end of a burst is seen as well.
     """
 
     def __init__(self, generous: bool = False) -> None:
-        self._rate = 2000 if generous else 20
-        self._allowance = self._most = 100.0 * self._rate
-        self._last = 0.0
+        self._light = 200_000 if generous else 2000
+        self._load = self._last = 0.0
         self._chance = random.Random(0).random
 
     def signals(self, batch: Batch, now: float) -> Signals | None:
@@ -61,15 +62,14 @@ class SignalSampler:
 
     def choose(self, size: int, width: int, now: float) -> tuple[Array, float] | None:
         """Which cases of a batch to read, and how many cases each of them stands for."""
-        # A call costs too, so that at most a hundred tiny batches a second are read.
-        cost = max(1.0, width / _SCORES_PER_CASE) + self._rate / 100 / size
-        allowance = min(self._allowance + abs(now - self._last) * self._rate, self._most)
-        self._last = now
-        if size * cost <= allowance:
-            self._allowance = allowance - size * cost
+        # Each call adds to the load too, which bounds the cost of a flood of tiny batches.
+        cost = max(1.0, math.sqrt(width / _SCORES_PER_CASE)) + self._light / _MOST_CALLS / size
+        before = self._load * math.exp(-abs(now - self._last) / _LOAD_SECONDS)
+        self._load, self._last, light = before + size * cost, now, self._light
+        if self._load <= light:
             return np.arange(size, dtype=np.int32), 1.0
-        self._allowance = 0.0
-        wanted = max(allowance / cost, size * _LEAST_SHARE)
+        read = max(light - before, 0) + light * math.log(self._load / max(before, light))
+        wanted = min(max(read / cost, size * _LEAST_SHARE), size)
         # A call has a fixed cost, so a few batches are read well and the rest are passed over. They
         # are drawn by lot, since batches often take turns among strata.
         count = min(size, math.ceil(max(wanted, _FEWEST_SAMPLED / cost)))

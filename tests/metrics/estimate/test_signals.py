@@ -78,9 +78,9 @@ def test_the_answer_is_the_best_candidate_wherever_it_is_listed():
         assert first == again != other
 
 
-@pytest.mark.parametrize("size", [1, 50, 5000])
-def test_a_heavy_stream_is_sampled_fairly(size):
-    sampler, batches = SignalSampler(), 1_600_000 // max(size, 10)
+@pytest.mark.parametrize(("size", "batches"), [(1, 50_000), (50, 50_000), (5000, 4000)])
+def test_a_heavy_stream_is_sampled_fairly(size, batches):
+    sampler = SignalSampler()
     read, stood_for = 0, np.zeros(4)
     for turn in range(batches):
         if chosen := sampler.choose(size, 100, turn * 1e-4):
@@ -89,8 +89,15 @@ def test_a_heavy_stream_is_sampled_fairly(size):
             assert 0 <= cases[0] <= cases[-1] < size
             read += len(cases)
             stood_for[turn % 4] += weight * len(cases)
-    assert read < 2100 + batches * size / 200
+    assert read < 20_000 + batches * size / 200
     np.testing.assert_allclose(stood_for, batches * size / 4, rtol=0.35)
+
+
+def test_the_end_of_a_burst_is_read_too():
+    sampler = SignalSampler()
+    read = [len(sampler.choose(3000, 200, 0)[0]) for _ in range(5)]
+    assert read == sorted(read, reverse=True)
+    assert read[-1] > 400
 
 
 def test_a_light_stream_is_read_in_full():
