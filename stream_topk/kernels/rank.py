@@ -128,11 +128,12 @@ def _matches(keys: Array, start: int, length: int, answer: int) -> int:
 
 @inlined
 def _find_one(keys: Array, start: int, length: int, answer: int) -> tuple[int, int]:
-    """How many keys are the answer, and its place if that is one. No branch depends on where."""
+    """How many keys are the answer, and the first one's place or 0. No branch depends on where."""
     count = place = 0
     for first in range(0, length, _MASK_BITS):
         bits = _matches(keys, start + first, min(_MASK_BITS, length - first), answer)
-        count, place = count + ones(bits), choose(bits != 0, first + lowest_bit(bits), place)
+        place = choose((bits != 0) & (count == 0), first + lowest_bit(bits), place)
+        count += ones(bits)
     return count, place
 
 
@@ -214,6 +215,48 @@ def rank_lists(
             count = _find_any(keys, first_key, stop - start, several, found)
             answer = _best_answer(scores, start, found, count)
         _place(scores, start, stop - start, answer, outcomes, case)
+
+
+@bare_kernel
+def rank_ordered(offsets: Array, keys: Array, answers: Array, outcomes: Array) -> None:
+    """Fill `outcomes` for lists that come best first, so that the scores need not be made up."""
+    for case in range(len(outcomes)):
+        start, stop = offsets[np.uint64(case)], offsets[np.uint64(case + 1)]
+        count, place = _find_one(keys, start, stop - start, answers[np.uint64(case)])
+        above = choose(count > 0, place, ABSENT)
+        store_row(outcomes, case, (above, 0, 0, min(count, 1), stop - start, count))
+
+
+@bare_kernel
+def rank_by_column(
+    columns: Array,
+    positions: Array,
+    first: int,
+    last: int,
+    own: Array,
+    counts: Array,
+    outcomes: Array,
+) -> None:
+    """Rank the plain cases from `first` to `last` of a matrix stored by column, as frames are.
+
+    Any other case gets a size of 0. `own` and the two rows of `counts` are scratch.
+    """
+    for start in range(first, last, len(own)):
+        cases, above, others = min(len(own), last - start), counts[0], counts[1]
+        for case in range(cases):
+            position = positions[start + case]
+            labelled = 0 <= position < len(columns)
+            own[case] = columns[position, start + case] if labelled else np.nan
+            above[case] = others[case] = 0
+        for column in range(len(columns)):
+            scores = columns[column, start : start + cases]
+            for case in range(cases):
+                higher, lower = scores[case] > own[case], scores[case] < own[case]
+                above[case] += higher
+                others[case] += higher | (lower & (scores[case] > -np.inf))
+        for case in range(cases):
+            plain = others[case] == len(columns) - 1 and own[case] > -np.inf
+            store_row(outcomes, start + case, (above[case], 0, 0, 1, plain * len(columns), 1))
 
 
 @bare_kernel

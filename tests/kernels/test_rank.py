@@ -4,6 +4,7 @@ import mmap
 import numpy as np
 import pytest
 
+from stream_topk import InputError
 from stream_topk.batch.outcome import ABSENT, INVALID
 from stream_topk.batch.read.arguments import read_batch
 from stream_topk.metrics.ranking.outcomes import best_places, rank
@@ -84,3 +85,32 @@ def test_runs_of_plain_cases_end_at_any_other_case(width):
 def test_a_label_too_large_for_int32_candidates_matches_none():
     batch = read_batch(np.ones((1, 2)), np.array([2**32 + 1]), np.array([[0, 1]], np.int32))
     assert rank(batch)[0, 0] == ABSENT
+
+
+@pytest.mark.parametrize("width", [1, 2, 67])
+def test_a_matrix_stored_by_column_is_ranked_alike(width):
+    random = np.random.default_rng(0)
+    rows = [*awkward_rows(np.float32, [width] * 9), *random.random((2100, width), np.float32)]
+    scores, places = random.permutation(np.array(rows)), random.integers(0, width, len(rows))
+    places[::50] = -100
+    expected = rank(read_batch(scores, places)).tolist()
+    assert rank(read_batch(np.asfortranarray(scores), places)).tolist() == expected
+    places[-1] = width
+    with pytest.raises(InputError, match=f"row {len(rows) - 1}"):
+        rank(read_batch(np.asfortranarray(scores), places))
+
+
+def test_looking_up_class_names_is_as_searching_them():
+    random = np.random.default_rng(0)
+    scores, names = np.array(list(awkward_rows(np.float32, [9] * 9))), random.permutation(12)[:9]
+    labels = [None if label > 11 else int(label) for label in random.integers(0, 13, len(scores))]
+    searched = read_batch(scores, labels, np.tile(names, (len(scores), 1)))
+    assert rank(read_batch(scores, labels, names)).tolist() == rank(searched).tolist()
+
+
+def test_ranked_lists_are_as_lists_with_falling_scores():
+    random = np.random.default_rng(0)
+    lists = [random.integers(0, 70, length) for length in range(200)]
+    labels, scores = random.integers(0, 70, 200), [-np.arange(len(each)) for each in lists]
+    scored = read_batch(scores, labels, lists)
+    assert rank(read_batch(None, labels, lists)).tolist() == rank(scored).tolist()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_topk.batch.batch import (
+    BFLOAT16,
     MAX_DIMENSIONS,
     NO_LABEL,
     Batch,
@@ -47,19 +48,8 @@ def read_batch(
     and one on an accelerator stays there. `flatten_scores` undoes both.
     """
     shape: Shape
-    if (
-        type(scores) is np.ndarray
-        and type(labels) is np.ndarray
-        and candidates is None
-        and ranks is None
-        and scores.ndim == 2
-        and scores.size
-        and labels.dtype is _INT64
-        and (scores.dtype is _FLOAT32 or scores.dtype.char in "efd")
-        and labels.shape == (shape := (len(scores),))
-    ):
-        # The commonest call is already in a Batch's form, and is often only one case.
-        batch = Batch(shape[0], scores, Labels(labels))
+    if candidates is None and ranks is None and (batch := _ready(scores, labels)):
+        shape = (batch.size,)
     else:
         batch, shape = _read_cases(scores, labels, candidates, ranks, ids, in_place)
         if not in_place:
@@ -93,6 +83,23 @@ def read_labels(ids: Any, labels: Any, replace: bool = False) -> LateLabels:
     return LateLabels(text, _read_answers(labels, shape), bool(replace))
 
 
+def _ready(scores: Any, labels: Any) -> Batch | None:
+    """The commonest call is already in a Batch's form, and is often only one case."""
+    if (
+        type(scores) is np.ndarray
+        and type(labels) is np.ndarray
+        and scores.ndim == 2
+        and scores.size
+        and (scores.dtype is _FLOAT32 or scores.dtype.char in "efd" or scores.dtype is BFLOAT16)
+        and labels.shape == (size := len(scores),)
+    ):
+        if labels.dtype is _INT64:
+            return Batch(size, scores, Labels(labels))
+        if labels.dtype.kind == "i":
+            return Batch(size, scores, Labels(labels.astype(np.int64)))
+    return None
+
+
 def _read_cases(
     given: Any, labels: Any, candidates: Any, ranks: Any, ids: Any, in_place: bool
 ) -> tuple[Batch, Shape]:
@@ -111,6 +118,8 @@ def _read_cases(
         batch.scores = elsewhere
     else:
         scores, each = plain(given, "scores"), ids if labels is None else labels
+        if candidates is None and columns is None and (ready := _ready(scores, labels)):
+            return ready, (ready.size,)
         several = hasattr(each, "__len__") and not isinstance(each, str | Mapping) and len(each) > 1
         batch, shape = read_candidates(scores, candidates, several)
     if labels is None:

@@ -16,7 +16,7 @@ from stream_topk.batch.device import fetch
 from stream_topk.errors import InputError
 from stream_topk.spelling import is_null
 
-_PLAIN_TYPES = (list, str, bytes, int, float, np.generic, dict, Mapping)
+_PLAIN_TYPES = (list, str, bytes, int, float, np.generic, dict)
 _MATRICES = ("scores", "candidates")
 _ADDED_TYPE = 2  # dtype.isbuiltin of a type that another library added to NumPy
 _SPARSE = "a sparse array hides its zeros; give {}, or lists"
@@ -43,7 +43,8 @@ def plain(value: Any, argument: str | None = None) -> Any:
             " NumPy array or a list",
             argument,
         ) from error
-    return list(value) if converted is value and isinstance(value, Iterable) else converted
+    iterable = converted is value and isinstance(value, Iterable) and not isinstance(value, Mapping)
+    return list(value) if iterable else converted
 
 
 def library(value: Any) -> str:
@@ -179,7 +180,7 @@ def _from_torch(tensor: Any) -> Any:
 
 
 def _from_pandas(values: Any) -> Any:
-    types = list(values.dtypes) if values.ndim == 2 else [values.dtype]
+    types = set(values.dtypes.to_numpy()) if values.ndim == 2 else [values.dtype]
     kinds = {type(dtype).__name__ for dtype in types if not isinstance(dtype, np.dtype)}
     if kinds <= {"SparseDtype"}:
         return _from_numpy(np.asarray(values))
@@ -207,4 +208,6 @@ def _from_arrow(values: Any, matrix: bool = False) -> Any:
     frame = pl.DataFrame(values)
     if frame.width == 1 and (frame.dtypes[0].is_nested() or not matrix):
         return frame.to_series()
+    if all(dtype.is_float() for dtype in set(frame.dtypes)) and not any(frame.null_count().row(0)):
+        return frame.to_numpy()
     return frame.select(pl.concat_arr(pl.all())).to_series()

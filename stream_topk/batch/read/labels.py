@@ -9,13 +9,16 @@ from stream_topk.batch.answers import keeping
 from stream_topk.batch.batch import NO_LABEL, Array, Batch, Labels, case_of
 from stream_topk.batch.read.containers import flatten, is_nested
 from stream_topk.batch.read.forms import are_maps, split_maps
-from stream_topk.batch.read.values import as_floats, read_ids, read_numbers
+from stream_topk.batch.read.values import as_floats, packed, read_ids, read_numbers
 from stream_topk.errors import InputError
 from stream_topk.spelling import is_null
 
 
 def read_answers(labels: Any) -> Labels:
     """Labels from an array, column or list with one entry per case."""
+    starts_whole = type(labels) is list and labels and type(labels[0]) is int
+    if starts_whole and (integers := packed(labels, "q")) is not None:
+        return Labels(integers)
     if are_maps(labels):
         return _read_graded(labels)
     if not is_nested(labels):

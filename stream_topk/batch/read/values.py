@@ -69,10 +69,11 @@ def _as_doubles(values: list[Any]) -> Array | None:
             start = 3 if len(values) < 2**16 else 5
             if data[start::9] == bytes([_PACKED_DOUBLE]) * len(values):
                 return np.ndarray(len(values), ">f8", data, start + 1, 9).astype(np.float64)
-    return _packed(values, "d")
+    return packed(values, "d")
 
 
-def _packed(values: list[Any], code: str) -> Array | None:
+def packed(values: list[Any], code: str) -> Array | None:
+    """A list as float64 ("d") or int64 ("q"); None unless every value is such a number."""
     numbers = np.empty(len(values), np.float64 if code == "d" else np.int64)
     try:
         struct.Struct(f"{len(values)}{code}").pack_into(numbers.data, 0, *values)
@@ -110,7 +111,7 @@ def read_ids(values: Any, argument: str, offsets: Array | None) -> tuple[Ids, Ar
         values = values.tolist()
     if values and _all_text(values):
         return values, None
-    integers = _packed(values, "q")
+    integers = packed(values, "q")
     return _mixed_ids(values, argument, offsets) if integers is None else (integers, None)
 
 
@@ -122,7 +123,7 @@ def read_case_ids(values: Any) -> tuple[Ids, Array | None]:
     if is_column(values) and str(values.dtype) in ("UInt64", "Int128", "UInt128"):
         values = values.cast(str)
     if isinstance(values, list) and not _all_text(values):
-        integers = _packed(values, "q") if countOf(map(type, values), int) == len(values) else None
+        integers = packed(values, "q") if countOf(map(type, values), int) == len(values) else None
         values = list(map(_id_text, values)) if integers is None else integers
     if isinstance(values, np.ndarray) and values.dtype.kind == "u" and values.itemsize == 8:
         values = values if values.max(initial=0) <= MAX_WHOLE_ID else values.astype(str)

@@ -146,6 +146,9 @@ def _add_tie(tallies: Array, row: int, outcomes: Array, case: int, ties: int) ->
 def _add_chance(tallies: Array, row: int, wrong: int, right: int) -> None:
     depth = (tallies.shape[1] - RANKS) // 2
     chance = right / (wrong + right)
+    if right == 1:
+        tallies[row, RANKS + depth + min(wrong, depth - 1)] += chance
+        return
     for passed in range(min(wrong + 1, depth)):
         following = next_chance(chance, wrong, right, passed) if passed + 1 < depth else 0.0
         tallies[row, RANKS + depth + passed] += chance - following

@@ -12,7 +12,15 @@ from stream_topk.batch.outcome import ABOVE, ABSENT, INVALID, OUTCOME_FIELDS, SI
 from stream_topk.batch.read.values import as_floats
 from stream_topk.kernels.best import find_best, keep_best, room_for
 from stream_topk.kernels.hashing import EMPTY, distinct, enter, look_up, pad_repeats, table_for
-from stream_topk.kernels.rank import FEW_ANSWERS, rank_lists, rank_matrix, sort_runs, widest_gap
+from stream_topk.kernels.rank import (
+    FEW_ANSWERS,
+    rank_by_column,
+    rank_lists,
+    rank_matrix,
+    rank_ordered,
+    sort_runs,
+    widest_gap,
+)
 from stream_topk.kernels.threads import THREAD_BYTES, in_threads
 from stream_topk.metrics.ranking.device import (
     device_best,
@@ -27,6 +35,7 @@ UNLABELLED_OUTCOME = np.array([UNLABELLED] + [0] * (OUTCOME_FIELDS - 1), np.int3
 _FLOAT32, _FLOAT64, _INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
 _AS_BITS = {np.dtype(np.float16): np.dtype(np.uint16), BFLOAT16: np.dtype(np.int16)}
 _PIECE_SCORES = 2**16  # a converted piece stays in the processor's cache
+_COLUMN_CASES = 2048  # their counts stay in the nearest cache
 _FEW_CASES = 64  # for fewer, searching the class names beats indexing them
 
 
@@ -57,6 +66,8 @@ def rank(batch: Batch, match: Any = None, dedupe: bool = False) -> Array:
         _rank_on_device(elsewhere, batch, keys, answers, outcomes)
     elif one_column and isinstance(scores, np.ndarray) and _are_distinct(keys):
         _rank_by_name(scores, keys, answers, outcomes)
+    elif scores is None and batch.offsets is not None and labels.offsets is None and not dedupe:
+        rank_ordered(batch.offsets, keys, answers, outcomes)
     else:
         _rank_as_lists(batch, keys, answers, dedupe, outcomes)
     if labels.known is not None:
@@ -173,6 +184,9 @@ def _pieces(scores: Any, floats: bool = False, copy: bool = False) -> Iterator[t
 
 
 def _rank_in_pieces(scores: Array, positions: Array, outcomes: Array) -> bool:
+    by_column = scores.ndim == 2 and scores.flags.f_contiguous and not scores.flags.c_contiguous
+    if by_column and scores.dtype in (_FLOAT32, _FLOAT64) and len(scores) > _FEW_CASES:
+        return _rank_by_column(scores, positions, outcomes)
     valid = []
 
     def rank_part(start: int, stop: int) -> None:
@@ -180,6 +194,23 @@ def _rank_in_pieces(scores: Array, positions: Array, outcomes: Array) -> bool:
         for first, piece in _pieces(scores[start:stop]):
             cases = slice(start * steps + first, start * steps + first + len(piece))
             valid.append(rank_matrix(piece, positions[cases], outcomes[cases]))
+
+    in_threads(rank_part, len(scores), scores.nbytes)
+    return all(valid)
+
+
+def _rank_by_column(scores: Array, positions: Array, outcomes: Array) -> bool:
+    """Turning the matrix round would cost ten times the ranking, so only odd cases are turned."""
+    valid, step = [], max(1, _PIECE_SCORES // scores.shape[1])
+
+    def rank_part(start: int, stop: int) -> None:
+        scratch = np.empty(_COLUMN_CASES, scores.dtype), np.empty((2, _COLUMN_CASES), _INT32)
+        rank_by_column(scores.T, positions, start, stop, *scratch, outcomes)
+        odd = start + np.flatnonzero(outcomes[start:stop, SIZE] == 0)
+        for first in range(0, len(odd), step):
+            own = outcomes[cases := odd[first : first + step]]
+            valid.append(rank_matrix(np.ascontiguousarray(scores[cases]), positions[cases], own))
+            outcomes[cases] = own
 
     in_threads(rank_part, len(scores), scores.nbytes)
     return all(valid)

@@ -107,7 +107,6 @@ def model(cases, columns):
     return tensor, labels, [judge(range(columns), row, [at]) for row, at in pairs]
 
 
-@pytest.mark.xfail(reason="diagnose still copies")
 @pytest.mark.parametrize("late", [False, True])
 def test_update_agrees_with_the_oracle_and_with_the_host(fetched, late):
     def run(scores):
@@ -125,7 +124,6 @@ def test_update_agrees_with_the_oracle_and_with_the_host(fetched, late):
     assert sorted(ours.misses().rows(), key=str) == sorted(theirs.misses().rows(), key=str) != []
 
 
-@pytest.mark.xfail(reason="diagnose still copies")
 def test_nothing_but_results_leaves_a_device_that_has_no_values(fetched):
     evaluator = Evaluator(diagnose=True, estimate=True)
     scores = torch.empty(64, 50_000, device="meta")
