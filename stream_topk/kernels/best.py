@@ -17,6 +17,7 @@ from stream_topk.kernels.simd import (
     NARROW,
     WIDE,
     compare,
+    count_higher,
     highest,
     lanes_of,
     lowest_bit,
@@ -27,7 +28,7 @@ from stream_topk.kernels.simd import (
 )
 
 _MOST_LANES = 64
-_SLACK = 3  # a floor may let this many more scores through than were asked for
+_SLACK = 6  # a floor may let this many more scores through than were asked for
 _SHORT = 512  # up to here, placing each score by counting beats merging
 
 
@@ -55,8 +56,8 @@ def find_best(scores: Array, offsets: Array, cases: Array, places: Array) -> Non
 
 
 def room_for(depth: int) -> int:
-    """The length of `gather_best`'s arrays: what it holds, one more block, and a sorted copy."""
-    return 2 * (2 * depth + 2 * _MOST_LANES)
+    """The length of `gather_best`'s arrays: a third each to hold, to sort into and for slots."""
+    return 3 * (2 * depth + 3 * _MOST_LANES)
 
 
 @inlined
@@ -105,7 +106,7 @@ def _floor_of_peaks(scores: Array, start: int, stop: int, depth: int, peaks: Arr
 
 @step
 def _merge_sort(held: Array, places: Array, count: int) -> None:
-    source, target, run = 0, len(held) // 2, 1
+    source, target, run = 0, len(held) // 3, 1
     while run < count or source:
         for first in range(0, count, 2 * run):
             left, middle = source + first, source + min(first + run, count)
@@ -124,7 +125,7 @@ def _narrow(held: Array, places: Array, count: int, depth: int) -> int:
 
     Each finds its slot by counting, since the branches of a sort are mostly mispredicted.
     """
-    spare, kept, ordered = len(held) // 2, min(count, depth), 1
+    spare, kept, ordered = len(held) // 3, min(count, depth), 1
     while ordered < count and held[np.uint64(ordered - 1)] >= held[np.uint64(ordered)]:
         ordered += 1
     if ordered >= count:
@@ -132,10 +133,13 @@ def _narrow(held: Array, places: Array, count: int, depth: int) -> int:
     if count > _SHORT:
         _merge_sort(held, places, count)
         return kept
+    slots = places[2 * spare :]
+    for block in range(0, count, lanes_of(held, WIDE)):
+        count_higher(held, block, count, slots)
     for index in range(count):
         places[np.uint64(spare + index)] = -1
     for index in range(count):
-        at = np.uint64(spare + count_scores(held, 0, count, held[index])[0])
+        at = np.uint64(spare + slots[index])
         while places[at] >= 0:  # A tie, of which the earlier ones have come first.
             at += np.uint64(1)
         held[at], places[at] = held[index], places[index]
@@ -158,7 +162,7 @@ def gather_best(
     floor = held.dtype.type(padding)
     if stop - start > 8 * depth + 2 * _MOST_LANES:
         floor = _floor_of_peaks(scores, start, stop, depth, held)
-    elif stop - start > depth + 2 * _SLACK:
+    elif stop - start > max(depth + _SLACK, lanes_of(held, WIDE)):
         floor = _floor_of(scores, start, stop, depth)
     kept, size, broken, wanted_at_floor = 0, stop - start, False, depth * (floor > padding)
     for block in range(start, stop, lanes):
@@ -201,7 +205,7 @@ def keep_best(
         kept, size, broken = gather_best(scores, start, stop, depth, held, found)
         tie = 0
         for slot in range(kept):
-            tie = tie if held[slot] == held[np.uint64(tie)] else slot
+            tie = tie if held[slot] == held[np.uint64(max(slot - 1, 0))] else slot
             places[row, slot], order[row, slot] = found[slot], -tie
         for slot in range(kept, depth):
             places[row, slot], order[row, slot] = 0, -np.inf

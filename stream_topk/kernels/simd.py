@@ -291,6 +291,29 @@ def _raise_peaks(typing: Any, scores: Any, index: Any, count: Any, size: Any, pe
     return _block_signature(types.none, scores, size, peaks) if fits else None, generate
 
 
+def _count_higher(typing: Any, values: Any, index: Any, count: Any, higher: Any) -> Any:
+    """For each float of the WIDE block at `index`, how many of the first `count` are higher.
+
+    The int64 results go to the same places of `higher`. Both arrays hold the whole block.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, index, count, results = arguments
+        block = _Block(context, builder, values, array, WIDE)
+        block.read(index)
+        sums = cgutils.alloca_once_value(builder, block.integers(None))
+        with cgutils.for_range(builder, count) as loop:
+            rival = block.spread(builder.load(builder.gep(block.array.data, [loop.index])))
+            flags = builder.sext(_test(builder, ">", rival, block.values), block.integers)
+            builder.store(builder.sub(builder.load(sums), flags), sums)
+        wide = builder.zext(builder.load(sums), ir.VectorType(_I64, block.lanes))
+        data = builder.gep(context.make_array(higher)(context, builder, results).data, [index])
+        builder.store(wide, builder.bitcast(data, wide.type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.none(values, types.int64, types.int64, higher), generate
+
+
 def _equal_keys(typing: Any, keys: Any, index: Any, count: Any, size: Any, key: Any) -> Any:
     """The bit mask of those among `count` signed integers that equal `key`."""
 
@@ -356,6 +379,7 @@ compare = intrinsic(prefer_literal=True)(_compare)
 count_blocks = intrinsic(_count_blocks)
 highest = intrinsic(prefer_literal=True)(_highest)
 raise_peaks = intrinsic(prefer_literal=True)(_raise_peaks)
+count_higher = intrinsic(_count_higher)
 equal_keys = intrinsic(prefer_literal=True)(_equal_keys)
 store_row = intrinsic(_store_row)
 choose = intrinsic(_choose)
