@@ -104,11 +104,7 @@ def _is_constant(value: Any) -> bool:
 
 
 def _home_of(value: Any) -> str | None:
-    """The module of ours that a compiled function comes from, or that this is."""
-    if isinstance(value, ModuleType):
-        home = value.__name__
-    elif type(value).__module__.startswith("numba."):
-        home = getattr(value, "__module__", "")
-    else:
-        return None
-    return home if home.startswith(f"{_PACKAGE}.") else None
+    """The module of ours that this is, or that it comes from if it is or writes compiled code."""
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    compiled = isinstance(value, ModuleType) or type(value).__module__.startswith("numba.")
+    return home if str(home).startswith(f"{_PACKAGE if compiled else __package__}.") else None

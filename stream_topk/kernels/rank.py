@@ -122,8 +122,7 @@ def _matches(keys: Array, start: int, length: int, answer: int) -> int:
     while length - block > lanes:
         bits |= equal_keys(keys, start + block, lanes, MIDDLE, answer) << block
         block += lanes
-    bits |= equal_keys(keys, start + block, length - block, MIDDLE, answer) << block
-    return bits
+    return int(bits | equal_keys(keys, start + block, length - block, MIDDLE, answer) << block)
 
 
 @inlined

@@ -26,7 +26,7 @@ def column_names(scores: Any, labels: Any, candidates: Any) -> list[str] | None:
     elif home == "pandas" and hasattr(scores, "index"):
         one_case = scores.dtype.kind in "fiub" and candidates is None
         names = scores.index if one_case else None
-    elif home == "xarray" and getattr(scores, "ndim", 0):
+    elif home == "xarray" and getattr(scores, "ndim", 0) > 0:
         names = scores.get_index(scores.dims[-1])
     elif home in ("polars", "pyarrow") and not hasattr(scores, "collect"):
         names = getattr(scores, "column_names", None) or getattr(scores, "columns", None)
