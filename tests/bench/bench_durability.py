@@ -1,4 +1,7 @@
-"""Whether memory, disk and restart time stay flat as cases and days go by, on simulated data."""
+"""Whether memory, disk and restart time stay flat as cases and days go by, on simulated data.
+
+python -m tests.bench.bench_durability [SEED] [long]
+"""
 
 import sys
 import tempfile
@@ -13,19 +16,21 @@ from stream_topk import Config, Monitor, Producer
 from stream_topk.store.clock import Clock
 from stream_topk.store.runs import load_run, read_history
 from stream_topk.store.store import Store
-from tests.bench.resources import apart, megabytes, on_disk, resident
-from tests.bench.timing import duration, row, table
+from tests.bench.resources import apart, explained_table, megabytes, on_disk, resident
+from tests.bench.timing import duration, row
 from tests.daemons import PATIENCE, Daemon
 
 DAY = 86400
+LONG = "long" in sys.argv[2:]
 
 
-def billion_cases(folder, seed):
+def many_cases(folder, seed):
     random, batch, sent = np.random.default_rng(seed), 100_000, 0
     ranks, by = random.geometric(0.6, batch), {"region": random.integers(0, 100, batch)}
-    table("A real daemon, 100 strata", "cases", "memory", "disk", "SIGKILL to ready")
+    method = "A real daemon that is sent simulated ranks in 100 strata."
+    explained_table("As cases add up", method, "cases", "memory", "disk", "SIGKILL to ready")
     with Daemon(folder) as daemon, Producer(daemon.address, timeout=PATIENCE) as producer:
-        for goal in (10**6, 10**7, 10**8, 5 * 10**8, 10**9):
+        for goal in (goals := (10**6, 10**7, 10**8, 10**9)[: 3 + LONG]):
             while sent < goal:
                 producer.send(ranks=ranks, by=by)
                 sent += batch
@@ -33,7 +38,7 @@ def billion_cases(folder, seed):
             daemon.wait_for_cases(sent)
             memory, restart = resident(daemon.process.pid), ""
             # Only at the two ends, so that one process holds the memory of all the rows between.
-            if goal in (10**6, 10**9):
+            if goal in (goals[0], goals[-1]):
                 start = time.perf_counter()
                 daemon.restart()
                 restart = duration(time.perf_counter() - start)
@@ -48,14 +53,18 @@ def assert_history_adds_up(folder):
     assert sorted(history.rows()) == sorted(lifetime.rows())
 
 
-def ninety_days(folder, seed):
-    """1,000 cases an hour. Nine in ten get their label in the next; the rest expire."""
+def many_days(folder, seed):
     random, config, size = np.random.default_rng(seed), Config(data=folder), 1000
-    now = start = time.time() - 90 * DAY
-    table("90 simulated days, 20 strata, late labels", "day", "memory", "disk", "files", "waiting")
+    days = 90 if LONG else 30
+    now = start = time.time() - days * DAY
+    method = (
+        "A simulated clock, and 1,000 simulated cases an hour in 20 strata. Nine in ten get their"
+        " label in the next hour, and the rest expire after 14 days."
+    )
+    explained_table("As days go by", method, "day", "memory", "disk", "files", "waiting")
     with closing(Store(config, Clock(lambda: now, lambda: now))) as store:
         monitor, ids = Monitor(config, evaluator_for=store.evaluator), np.zeros(0, np.int64)
-        for step in range(1, 90 * 24 + 1):
+        for step in range(1, days * 24 + 1):
             now = start + step * 3600
             labelled = ids[random.random(len(ids)) < 0.9]
             monitor.update_labels(labelled, random.integers(0, 10, len(labelled)), now=now)
@@ -69,7 +78,7 @@ def ninety_days(folder, seed):
             )
             store.stage(monitor=monitor.changes())
             store.commit()
-            if step % (15 * 24) == 0:
+            if step % (days // 3 * 24) == 0:
                 files = sum(path.is_file() for path in folder.rglob("*"))
                 waiting = monitor.evaluator().audit()["waiting_cases"]
                 sizes = megabytes(resident()), megabytes(on_disk(folder))
@@ -79,7 +88,6 @@ def ninety_days(folder, seed):
 
 
 def many_strata(folder, seed, strata):
-    """Five commits a second, each a minute later and touching every stratum."""
     random, now, commits = np.random.default_rng(seed), time.time() - DAY, []
     ranks, by = random.geometric(0.6, 3 * strata), {"user": np.arange(3 * strata) % strata}
     store = Store(Config(data=folder, windows=()))
@@ -104,10 +112,15 @@ def many_strata(folder, seed, strata):
 def main(seed):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        billion_cases(folder / "billion", seed)
-        apart(ninety_days, folder / "days", seed)
+        many_cases(folder / "cases", seed)
+        apart(many_days, folder / "days", seed)
+        if not LONG:
+            return
         columns = ["strata", "median commit", "slowest commit", "history lag", "history on disk"]
-        table("Commits while history is rewritten, 100 simulated minutes", *columns)
+        method = (
+            "100 commits, five a second, each a simulated minute later and touching every stratum."
+        )
+        explained_table("Commits while history is rewritten", method, *columns)
         for strata in (100, 10_000):
             many_strata(folder / str(strata), seed, strata)
 

@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 
 from stream_topk import Producer
-from tests.bench.resources import megabytes, resident
-from tests.bench.timing import row, table
+from tests.bench.resources import explained_table, megabytes, resident
+from tests.bench.timing import row
 from tests.daemons import PATIENCE, Daemon
 
 DAY, STRATA, TRICKLE_SECONDS = 86400, 20_000, 30
@@ -118,7 +118,11 @@ def trickle(folder, random):
 
 if __name__ == "__main__":
     seed, *chosen = sys.argv[1:] or ["0"]
-    table("A daemon's footprint, with its default settings", "load", "measured", "goal: under")
+    method = (
+        "A real daemon with its default settings, on simulated cases. Memory is its peak resident"
+        " size, sampled every 5 ms. Writes are the bytes that it passes to the system, over 30 s."
+    )
+    explained_table("Memory and writes", method, "load", "measured", "target: under")
     for measure in (backlog, full_windows, runaway, trickle):
         if not chosen or measure.__name__ in chosen:
             with tempfile.TemporaryDirectory() as folder:

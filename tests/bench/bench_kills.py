@@ -1,15 +1,16 @@
-"""100 SIGKILLs at random moments, under three producers with early and late labels."""
+"""SIGKILLs at random moments: python -m tests.bench.bench_kills [SEED] [KILLS]."""
 
 import random
 import sys
 import tempfile
 import time
 
-from tests.bench.timing import row, table
+from tests.bench.resources import explained_table
+from tests.bench.timing import row
 from tests.daemons import Daemon, wait_until
 from tests.store.traffic import Traffic
 
-KILLS = 100
+KILLS = int(sys.argv[2]) if sys.argv[2:] else 20
 
 
 def main(seed):
@@ -29,7 +30,11 @@ def main(seed):
         assert daemon.stop() == 0
         traffic.assert_snapshot(daemon.snapshot())
         traffic.assert_history(daemon.data)
-    table("Exactly once", "SIGKILLs", "cases", "snapshot", "history")
+    method = (
+        "The daemon is killed at random moments under three producers of simulated cases, with early"
+        " and late labels. The result is compared with counts worked out by sorting."
+    )
+    explained_table("Exactly once", method, "SIGKILLs", "cases", "snapshot", "history")
     row(KILLS, f"{3 * traffic.rounds * traffic.size:,}", "exact", "exact")
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import polars as pl
 
-from tests.bench.timing import duration, row, table, timed
+from tests.bench.resources import explained_table
+from tests.bench.timing import duration, row, timed
 from tests.daemons import Daemon
 
 UPDATE = """
@@ -41,7 +42,8 @@ def main(folder):
         "`stream-topk eval` on a small file": python("-m", "stream_topk", "eval", file),
     }
     measures = {name: lambda run=run: timed(run) for name, run in commands.items()}
-    table("Start-up", "What", "First time", "Later")
+    method = "The first time is with an empty kernel cache. Later is the median of three more."
+    explained_table("Start-up", method, "What", "First time", "Later")
     for name, measure in (measures | {"`stream-topk serve` until ready": serve}).items():
         os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
         cold, *warm = (measure() for _ in range(4))

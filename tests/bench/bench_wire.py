@@ -1,6 +1,8 @@
 """Producer to durable acknowledgement, beside consumers that store nothing. Data is simulated.
 
-python -m tests.bench.bench_wire [SEED] [throughput|whole|plain|latency|idle ...]
+python -m tests.bench.bench_wire [SEED] [throughput|extras|whole|plain|latency|crowded|idle ...]
+
+`crowded` and `idle` are slow, and run only when they are named.
 """
 
 import json
@@ -17,7 +19,8 @@ import psutil
 import zmq
 
 from stream_topk import Producer
-from tests.bench.timing import duration, row, table, versus
+from tests.bench.resources import explained_table
+from tests.bench.timing import duration, row, versus
 from tests.daemons import PATIENCE, Daemon, overall
 
 rng = np.random.default_rng(int(sys.argv[1]) if sys.argv[1:] else 0)
@@ -127,18 +130,50 @@ def race_consumer(daemon, cases, classes, sends):
 
 
 def throughput(daemon):
-    title = "Producer to durable acknowledgement, per send, against an asyncio NumPy consumer"
-    table(title, "Send", "Ours", "Peer", "Ratio", "Target", "Cases a second")
+    method = (
+        "Time per send of simulated float32 scores in 20 strata, with the daemon's default settings."
+        " The peer ships them over ZeroMQ to an asyncio consumer that counts with NumPy and stores"
+        " nothing."
+    )
+    explained_table(
+        "From `Producer` to a durable acknowledgement",
+        method,
+        "Send",
+        "Ours",
+        "Peer",
+        "Ratio",
+        "Target",
+        "Cases a second",
+    )
     for cases, classes, sends, target in [
-        (1, about(10), 20_000, 3),
-        (1, about(1000), 20_000, 3),
-        (about(50), about(100), 6000, 3),
-        (about(1000), about(100), 1600, 2),
-        (about(256), about(1000), 1000, 8),
-        (about(32), about(50_000), 200, 8),
+        (1, about(10), 10_000, 3),
+        (1, about(1000), 10_000, 3),
+        (about(50), about(100), 4000, 3),
+        (about(1000), about(100), 1000, 2),
+        (about(200), about(1300), 1000, 8),
+        (about(32), about(50_000), 120, 8),
     ]:
         ours, theirs = race_consumer(daemon, cases, classes, sends)
         row(f"{cases} x {classes:,}", *versus(ours, theirs, target), f"{cases / ours:,.0f}")
+
+
+def extras(daemon):
+    method = (
+        "The same sends to a daemon with `diagnose` and `estimate` on, and to one with both off."
+    )
+    explained_table(
+        "The cost of diagnosis and estimates", method, "Send", "On", "Off", "Ratio", "Target"
+    )
+    off = "diagnose = false\nestimate = false"
+    with tempfile.TemporaryDirectory() as folder, Daemon(folder, config=off) as lean:
+        for cases, classes, sends in [(1, 1000, 20_000), (1000, 100, 1200), (200, 1300, 1200)]:
+            work = batches(cases, classes) * (sends // 4)
+            with (
+                Producer(daemon.address, stream=f"extras {cases}", timeout=PATIENCE) as full,
+                Producer(lean.address, timeout=PATIENCE) as bare,
+            ):
+                times = alternate(len(work), sending(full, work), sending(bare, work))
+            row(f"{cases:,} x {classes:,}", *versus(*times, 0.8))
 
 
 def race_bare(daemon, cases, classes):
@@ -160,8 +195,8 @@ def race_bare(daemon, cases, classes):
 
 
 def whole(daemon):
-    title = "`reduce=False`, per send, against a bare ZeroMQ receive"
-    table(title, "Send", "Ours", "Peer", "Ratio", "Target", "Our GB/s")
+    method = "With `reduce=False`, per send. The peer is a ZeroMQ socket that only receives."
+    explained_table("Whole matrices", method, "Send", "Ours", "Peer", "Ratio", "Target", "Our GB/s")
     for cases, classes in [(about(256), about(1000)), (about(1000), about(1000))]:
         ours, theirs = race_bare(daemon, cases, classes)
         rate = f"{4e-9 * cases * classes / ours:.2f}"
@@ -199,7 +234,8 @@ def race_plain(daemon, cases, classes, sends):
 
 
 def plain(daemon):
-    table("The JSON socket, per message", "Message", "Ours", "Peer", "Ratio")
+    method = "Per message. The peer decodes with `json`, counts with NumPy and stores nothing."
+    explained_table("The JSON socket", method, "Message", "Ours", "Peer", "Ratio")
     for cases, classes, sends in [(1, 10, 10_000), (100, 10, 1000), (1000, 10, 100)]:
         row(f"{cases} x {classes}", *versus(*race_plain(daemon, cases, classes, sends), 1)[:3])
 
@@ -235,7 +271,7 @@ def under_load(strata):
     ):
         while daemon.json("/api/v1/health")["counters"]["cases"] < 2_000_000:
             time.sleep(0.1)
-        paths = ["/healthz", "/api/v1/snapshot?by=all", "/api/v1/snapshot"]
+        paths = ["/healthz", "/api/v1/snapshot?by=all"]
         for path in paths:
             samples = timed(lambda at=path: daemon.get(at), 30, lambda: time.sleep(0.05))
             percentiles(f"`GET {path}`, {strata:,} strata, full load", samples, 0.1)
@@ -258,7 +294,8 @@ def under_load(strata):
 
 
 def latency(daemon):
-    table("Latency", "What", "Median", "p99", "Slowest", "Target")
+    method = "Full load is a second producer that sends 1,000 x 100 matrices as fast as it can."
+    explained_table("Latency", method, "What", "Median", "p99", "Slowest", "Target")
     scores, labels, _ = batches(1, 1000)[0]
     with Producer(daemon.address, stream="latency", timeout=PATIENCE) as producer:
 
@@ -271,12 +308,21 @@ def latency(daemon):
         )
         samples = timed(lambda: (send(), producer.flush()), 200, spin)
         percentiles("`send` and `flush`", samples, 0.1)
-    for strata in (100, 10_000):
-        under_load(strata)
+    under_load(100)
+
+
+def crowded(_):
+    method = "Under the same full load."
+    explained_table(
+        "Latency with many strata", method, "What", "Median", "p99", "Slowest", "Target"
+    )
+    under_load(10_000)
 
 
 def idle(_):
-    table("An idle daemon", "Strata", "Share of a core", "Memory", "Target")
+    explained_table(
+        "An idle daemon", "Over ten seconds.", "Strata", "Share of a core", "Memory", "Target"
+    )
     for strata in (100, 10_000):
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -296,6 +342,7 @@ def idle(_):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, Daemon(scratch, pull=True) as shared:
-        for part in (throughput, whole, plain, latency, idle):
-            if part.__name__ in (sys.argv[2:] or [part.__name__]):
-                part(shared)
+        usual = (throughput, extras, whole, plain, latency)
+        parts = {part.__name__: part for part in (*usual, crowded, idle)}
+        for part in map(parts.get, sys.argv[2:]) if sys.argv[2:] else usual:
+            part(shared)

@@ -5,6 +5,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import psutil
 
+from tests.bench.timing import row
+
 
 def apart(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -21,3 +23,10 @@ def on_disk(folder):
 
 def megabytes(size):
     return f"{size / 1e6:,.0f} MB" if size >= 1e7 else f"{size / 1e6:.2g} MB"
+
+
+def explained_table(title, method, *columns):
+    """Start a Markdown table under a sentence or two on how it is measured."""
+    print(f"\n### {title}\n\n{method}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
