@@ -9,7 +9,6 @@ from stream_topk.metrics.counts.summed import Entries, Summed
 from stream_topk.metrics.counts.sums import Sums
 from stream_topk.metrics.counts.tally import hits_at
 from stream_topk.metrics.ranking.relevance import discounts
-from stream_topk.metrics.ranking.relevance import shortlist_gains as shortlist_gains
 from stream_topk.settings.counting import ALSO_NAMES, Counting
 
 
