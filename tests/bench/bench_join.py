@@ -20,7 +20,7 @@ import psutil
 
 from stream_topk import Producer
 from tests.bench.resources import apart, megabytes, on_disk
-from tests.bench.timing import duration, row, table, versus
+from tests.bench.timing import duration, row, versus
 from tests.daemons import PATIENCE, Daemon, overall
 
 WAITING, BATCH, ROUNDS, CLASSES = 10_000_000, 10_000, 30, 20
@@ -46,10 +46,14 @@ def traffic(random, first, cases, batch, text, shuffled):
 
 
 def through_the_daemon(seed):
-    title = (
-        "A late label through the daemon: processor time per case, prediction and label together"
+    print("\n### A late label through the daemon\n")
+    print(
+        "Processor time per case, for its prediction and its label together, with diagnosis and"
+        " estimates on and every commit durable. The simulated cases have 100 classes and 20"
+        " strata, and all wait before the first label comes.\n"
     )
-    table(title, "ids", "cases a send", "labels come", "daemon", "target", "producer")
+    row("ids", "cases a send", "waiting", "labels come", "daemon", "target", "producer")
+    row(*["---"] * 7)
     random = np.random.default_rng(seed)
     shapes = [(t, b, s) for t in (False, True) for b in (10, 5000) for s in (False, True)]
     with tempfile.TemporaryDirectory() as folder, Daemon(folder) as daemon:
@@ -57,7 +61,7 @@ def through_the_daemon(seed):
         with Producer(daemon.address, timeout=PATIENCE) as producer:
             # The first two rounds load the kernels, and are not shown.
             for index, (text, batch, shuffled) in enumerate([shapes[1], shapes[-1], *shapes]):
-                cases = 20_000 if index < 2 else 200_000 if batch < 100 else 1_000_000
+                cases = 20_000 if index < 2 else 200_000 if batch < 100 else 500_000
                 sends, labels, right = traffic(random, sent, cases, batch, text, shuffled)
                 before = sum(process.cpu_times()[:2]), time.process_time()
                 for scores, ids, by in sends:
@@ -69,7 +73,7 @@ def through_the_daemon(seed):
                 theirs = (sum(process.cpu_times()[:2]) - before[0]) / cases
                 ours = (time.process_time() - before[1]) / cases
                 sent, hits = sent + cases, hits + right
-                shape = "text" if text else "integers", f"{batch:,}"
+                shape = "text" if text else "integers", f"{batch:,}", f"{cases:,}"
                 verdict = "1 µs" if theirs <= TARGET_SECONDS else "1 µs **missed**"
                 if index >= 2:
                     order = "shuffled" if shuffled else "in order"
@@ -182,9 +186,13 @@ def row_per_case(folder, seed, waiting):
 
 
 def against_sqlite(seed, sizes):
-    """A round labels 10,000 cases drawn at random from those waiting, adds as many, and commits."""
-    columns = ["a round", "SQLite rows", "ratio", "target", "peak memory", "disk", "reopening"]
-    table(f"Durable join: {BATCH:,} labels and {BATCH:,} new cases a commit", "waiting", *columns)
+    print("\n### The durable join, against a row per case in SQLite\n")
+    print(
+        f"A round labels {BATCH:,} simulated cases drawn at random from those that wait, adds as"
+        " many, and commits. Ours includes ranking, diagnosis and estimates.\n"
+    )
+    row("waiting", "a round", "SQLite", "ratio", "target", "peak memory", "disk", "reopening")
+    row(*["---"] * 8)
     for waiting in sizes:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
