@@ -1,8 +1,8 @@
 """`stream-topk compare`."""
 
 import asyncio
+import re
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 IS_WORSE, IS_UNDECIDED = 3, 4
 
+_ADDRESS = re.compile(r"https?://.+|[^/\\]+:\d+/?")
 _Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 
@@ -24,8 +25,10 @@ def compare(
     b: str | None = None,
     /,
     *,
-    fail_worse: _Switch = False,
-    fail_undecided: _Switch = False,
+    fail_worse: _ADDRESS = re.compile(r"https?://.+|[^/\\]+:\d+/?")
+_Switch = False,
+    fail_undecided: _ADDRESS = re.compile(r"https?://.+|[^/\\]+:\d+/?")
+_Switch = False,
     margin: float | None = None,
     as_json: JsonFlag = False,
     counting: CountingFlags = USUAL_COUNTING,
@@ -59,8 +62,8 @@ def compare(
 
         with progress_bar("Comparing"):
             comparison = compare_files(a, b, counting.given() | asdict(layout))
-    elif Path(a).exists():
-        raise InputError("give two files, or the address of a daemon", a)
+    elif not _ADDRESS.fullmatch(a):
+        raise InputError("give two files, or a daemon's address such as http://127.0.0.1:8750", a)
     elif counting.given() or layout != USUAL_LAYOUT:
         raise InputError("a daemon counts by its own settings; flags for files do not apply")
     else:

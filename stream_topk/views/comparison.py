@@ -17,7 +17,8 @@ def comparison_table(comparison: Comparison) -> Table:
     frame, summary = comparison
     notes = [inert(note) for note in summary.notes]
     strata = frame.filter(pl.col("by") != ALL)
-    decided = strata.filter(pl.col("verdict") != UNDECIDED).sort("difference", maintain_order=True)
+    worst = pl.col("difference").min().over("by", "stratum")
+    decided = strata.filter(pl.col("verdict") != UNDECIDED).sort(worst, maintain_order=True)
     undecided = strata.filter(verdict=UNDECIDED)
     if undecided.n_unique(["by", "stratum"]) > _MOST_UNDECIDED_STRATA:
         notes.append(
