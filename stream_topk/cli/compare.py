@@ -25,10 +25,8 @@ def compare(
     b: str | None = None,
     /,
     *,
-    fail_worse: _ADDRESS = re.compile(r"https?://.+|[^/\\]+:\d+/?")
-_Switch = False,
-    fail_undecided: _ADDRESS = re.compile(r"https?://.+|[^/\\]+:\d+/?")
-_Switch = False,
+    fail_worse: _Switch = False,
+    fail_undecided: _Switch = False,
     margin: float | None = None,
     as_json: JsonFlag = False,
     counting: CountingFlags = USUAL_COUNTING,
