@@ -31,8 +31,8 @@ def main(seed):
         traffic.assert_snapshot(daemon.snapshot())
         traffic.assert_history(daemon.data)
     method = (
-        "The daemon is killed at random moments under three producers of simulated cases, with early"
-        " and late labels. The result is compared with counts worked out by sorting."
+        "The daemon is killed at random moments under three producers of simulated cases, with"
+        " early and late labels. The result is compared with counts worked out by sorting."
     )
     explained_table("Exactly once", method, "SIGKILLs", "cases", "snapshot", "history")
     row(KILLS, f"{3 * traffic.rounds * traffic.size:,}", "exact", "exact")

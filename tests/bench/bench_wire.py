@@ -131,7 +131,7 @@ def race_consumer(daemon, cases, classes, sends):
 
 def throughput(daemon):
     method = (
-        "Time per send of simulated float32 scores in 20 strata, with the daemon's default settings."
+        "Time per send of simulated float32 scores in 20 strata, under default settings."
         " The peer ships them over ZeroMQ to an asyncio consumer that counts with NumPy and stores"
         " nothing."
     )
