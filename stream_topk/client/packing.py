@@ -20,6 +20,7 @@ from stream_topk.wire.packed import pack
 
 if TYPE_CHECKING:
     from stream_topk.metrics.estimate.signals import SignalSampler
+    from stream_topk.metrics.late.allowance import ShortlistAllowance
 
 NARROW_BYTES = 128
 """Rows up to this size are shipped whole: reducing them would save next to nothing."""
@@ -79,13 +80,14 @@ class Reducer:
 
     def reduce(self, batch: Batch) -> Batch:
         """The batch in ranked form. It must be of a kind that may be reduced."""
-        reduce, sampler = self._kernels
+        reduce, sampler, shortlisting = self._kernels
         terms = self.terms or _USUAL_TERMS
         batch = without_ignored(batch, terms.ignore_label)
         diagnose = terms.diagnose
         if diagnose and self._diagnosing and batch.ids is None and batch.scores is not None:
             diagnose = self._diagnosing.grants(batch.scores.size)
-        ranked = reduce(batch, terms.depth, diagnose=diagnose)
+        remember = self._diagnosing is None or shortlisting.grants(batch)
+        ranked = reduce(batch, terms.depth, diagnose=diagnose, remember=remember)
         if self.terms is None:
             # Any of them may be the daemon's ignore_label, which it then applies itself.
             ranked.labels = batch.labels
@@ -93,11 +95,12 @@ class Reducer:
         return ranked
 
     @cached_property
-    def _kernels(self) -> "tuple[Callable[..., Batch], SignalSampler]":
+    def _kernels(self) -> "tuple[Callable[..., Batch], SignalSampler, ShortlistAllowance]":
         from stream_topk.metrics.estimate.signals import SignalSampler
+        from stream_topk.metrics.late.allowance import ShortlistAllowance
         from stream_topk.metrics.ranking.reduction import reduce
 
-        return reduce, SignalSampler()
+        return reduce, SignalSampler(), ShortlistAllowance()
 
 
 def settled(batch: Batch, ignore_label: int | str | None) -> Batch:

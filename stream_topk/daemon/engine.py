@@ -136,7 +136,8 @@ class Engine:
         if self.intake.touched and self.snapshot.height > LARGE_SNAPSHOT_ROWS:
             self.snapshot_wanted = True
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.published.wait(), _PATIENCE_SECONDS)
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await self.published.wait()
         return self.snapshot
 
     def health(self) -> dict[str, Any]:

@@ -171,6 +171,10 @@ class Store:
         horizon = int(self._clock.horizon()) // _NOTED_EVERY_SECONDS * _NOTED_EVERY_SECONDS
         self._note(_Notes(max(horizon, self._notes.horizon), self._history.slots()))
 
+    def unwritten_bytes(self) -> int:
+        """The waiting cases that only memory holds, until they are committed."""
+        return sum(log.unwritten for logs in list(self._logs.values()) for log in logs)
+
     def has_news(self) -> bool:
         """Whether a history file has come or gone since the last `stage`."""
         return self._notes.history_slots != self._history.slots()

@@ -6,6 +6,7 @@ Awaiting each `recv` would starve the event loop on a busy socket and lose messa
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import count
 
 import zmq
@@ -18,6 +19,8 @@ from stream_topk.wire.messages import Buffer
 DRAIN_SECONDS = 0.002
 DRAIN_BYTES = 8 << 20
 FINAL_DRAIN_SECONDS = 2.0
+UNWRITTEN_BYTES = 16 << 20
+"""So many bytes of waiting cases call for a commit, and twice as many for a pause."""
 
 _BUSY_MESSAGES = 16
 _MOST_FRAMES = 4
@@ -79,7 +82,13 @@ class SocketPump:
             return False
         replies, hurry = await engine.run(self._count, numbered, plain)
         self.answer(replies)
-        engine.want_commit(hurry)
+        unwritten = engine.store.unwritten_bytes()
+        engine.want_commit(hurry or unwritten > UNWRITTEN_BYTES)
+        if unwritten > 2 * UNWRITTEN_BYTES:
+            # A label is ten times larger on disk than on the wire, so a slow disk falls behind.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PAUSE_SECONDS):
+                    await engine.next_commit()
         return True
 
     def _count(
