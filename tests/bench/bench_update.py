@@ -1,6 +1,7 @@
 """`Evaluator.update` beside its peers, on simulated scores in shapes drawn from the seed.
 
 The kernels' table is measured once for each instruction set of this processor, in a new process.
+After the seed, name parts to run only those; `growth` runs only so.
 """
 
 import importlib.util
@@ -12,6 +13,7 @@ from functools import partial
 import llvmlite.binding
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import polars as pl
 
 from stream_topk import Evaluator
@@ -63,34 +65,30 @@ def matrix(cases, columns, target):
     compare(f"{cases:,} x {columns:,}", peer, target, hits_of(peer()), scores=scores, labels=labels)
 
 
-def header(title):
-    table(title, "Batch", "Ours", "Peer", "Ratio", "Target")
+def header(title, method):
+    table(title, "Batch", "Ours", "Peer", "Ratio", "Target", method=method)
 
 
 def kernels():
-    """Against NumPy's compare-and-sum, which allows for no tie, NaN or padding."""
-    for columns in (10, 1000):
-        matrix(1, about(columns), 1)
-        matrix(about(36), about(columns), 2)
-    for columns, target in ((3, 6), (15, 6), (50, 5), (100, 5), (1200, 5), (25_000, 5)):
+    matrix(1, about(10), 1)
+    matrix(about(36), about(100), 2)
+    for columns, target in ((3, 6), (14, 6), (50, 5), (100, 5), (1200, 5), (25_000, 5)):
         columns = about(columns) if columns > 3 else columns
-        for scores in (100_000, 3_000_000):
-            matrix(min(100_000, -(-about(scores) // columns)), columns, target)
-    for cases, longest, padded in ((20_000, 10, 0), (5000, 35, 0), (5000, 35, 1), (2000, 200, 0)):
+        matrix(min(about(50_000), about(700_000) // columns), columns, target)
+    for cases, longest, padded in ((8000, 35, False), (8000, 35, True)):
         whole = integer_lists(about(cases), about(longest), padded)
         peer, kind = partial(padded_ranks, **whole), ", ragged with -inf" if padded else ""
         name = "{:,} x {:,} integer candidates{}".format(*whole["scores"].shape, kind)
         compare(name, peer, 5, hits_of(peer()), **whole)
-    for cases in (about(1000), about(10_000)):
-        scores, labels = model(cases, about(260))
-        codes = random.integers(0, count := about(70), cases)
+    scores, labels = model(about(2000), about(260))
+    codes = random.integers(0, count := about(70), len(labels))
 
-        def peer(scores=scores, labels=labels, codes=codes):
-            ranks = numpy_ranks(scores, labels)
-            return [np.bincount(codes, ranks <= k) for k in K]
+    def binned():
+        ranks = numpy_ranks(scores, labels)
+        return [np.bincount(codes, ranks <= k) for k in K]
 
-        name = "{:,} x {:,} in {} strata, with `bincount`".format(*scores.shape, count)
-        compare(name, peer, 4, np.sum(peer(), 1), scores=scores, labels=labels, by={"x": codes})
+    name = "{:,} x {:,} in {} strata, with `bincount`".format(*scores.shape, count)
+    compare(name, binned, 4, np.sum(binned(), 1), scores=scores, labels=labels, by={"x": codes})
 
 
 def instruction_sets():
@@ -99,13 +97,17 @@ def instruction_sets():
     if features.get("avx512f"):
         sets = {"AVX2 alone": AVX2_ALONE, "AVX-512": {}}
     for name, environment in sets.items():
-        header(f"float32 against NumPy's compare-and-sum, with {name}")
+        header(
+            f"`update` with {name}",
+            "Simulated float32 scores, on one core. The peer is NumPy's `(scores > right).sum(1)`"
+            " with the same instructions; it ignores ties and NaN, and keeps no counts.",
+        )
         command = [sys.executable, "-m", __spec__.name, str(SEED), "kernels"]
         subprocess.run(command, env=os.environ | environment, check=True)
 
 
 def beyond_the_cache():
-    header("Matrices of 1 GB against one bare read (`scores.max()`)")
+    header("Matrices of 1 GB", "The peer is one bare read, `scores.max()`. `update` uses threads.")
     for columns in (about(1000), about(100_000)):
         scores, labels = model(250_000_000 // columns, columns)
         expected = hits_of(numpy_ranks(scores, labels))
@@ -116,7 +118,7 @@ def beyond_the_cache():
 def libraries():
     from sklearn.metrics import top_k_accuracy_score
 
-    header("Other libraries, top-1, 3 and 5")
+    header("Other libraries", "Each finds the top-1, top-3 and top-5 accuracy of simulated scores.")
     scores, labels = model(about(1000), about(1000))
     classes, shape = np.arange(scores.shape[1]), "{:,} x {:,}".format(*scores.shape)
 
@@ -156,22 +158,29 @@ def torch_rates(logits, targets):
     return (hits / len(targets)).tolist()
 
 
-def sixteen_bits():
-    header("float16 and bfloat16")
-    for cases, columns in ((about(1000), about(1000)), (about(30), about(32_000))):
-        scores = random.standard_normal((cases, columns), dtype=np.float32)
-        labels = random.integers(0, columns, cases)
-        scores[np.arange(cases), labels] += 3.5
-        peers = {
-            "NumPy on float16": (partial(numpy_ranks, scores.astype(np.float16), labels), 40),
-            "our float32": (partial(Evaluator().update, scores, labels), 1),
-        }
-        for dtype in (np.float16, ml_dtypes.bfloat16):
-            narrow = scores.astype(dtype)
-            expected = hits_of(numpy_ranks(narrow.astype(np.float32), labels))
-            for peer_name, (peer, target) in peers.items():
-                name = f"{dtype.__name__} {cases:,} x {columns:,} against {peer_name}"
-                compare(name, peer, target, expected, scores=narrow, labels=labels)
+def containers():
+    header("Other containers", "The peer is NumPy's compare-and-sum on the same values.")
+    scores = random.standard_normal((about(1000), about(1000)), dtype=np.float32)
+    labels = random.integers(0, scores.shape[1], len(scores))
+    scores[np.arange(len(scores)), labels] += 3.5
+    shape = "{:,} x {:,}".format(*scores.shape)
+    for dtype in (np.float16, ml_dtypes.bfloat16):
+        narrow = scores.astype(dtype)
+        peer = partial(numpy_ranks, narrow, labels)
+        compare(
+            f"{dtype.__name__}, {shape}", peer, 10, hits_of(peer()), scores=narrow, labels=labels
+        )
+    frame = pd.DataFrame(scores)
+    peer = lambda: numpy_ranks(frame.to_numpy(), labels)  # noqa: E731
+    compare(f"pandas frame, {shape}", peer, 2, hits_of(peer()), scores=frame, labels=labels)
+    for cases in (1, about(1000)):
+        rows, answers = (part.tolist() for part in model(cases, about(100)))
+
+        def converted(rows=rows, answers=answers):
+            return numpy_ranks(np.array(rows), answers)
+
+        name = f"plain lists, {cases:,} x {len(rows[0])}"
+        compare(name, converted, 2, hits_of(converted()), scores=rows, labels=answers)
 
 
 def grouped(scores, labels, regions):
@@ -181,11 +190,11 @@ def grouped(scores, labels, regions):
 
 
 def strata():
-    header("String strata against NumPy with Polars `group_by`")
-    for cases, columns, count in ((1000, 100, 100), (20_000, 100, 100), (50_000, 100, 10_000)):
+    header("Strata given as text", "The peer is compare-and-sum, then Polars' `group_by`.")
+    for cases, columns, count in ((1000, 100, 100), (50_000, 100, 10_000)):
         scores, labels = model(about(cases), about(columns))
         names = [f"region-{code}" for code in random.integers(0, count, len(labels))]
-        for kind, wrap in (("list", list), ("NumPy", np.array), ("Polars", pl.Series)):
+        for kind, wrap in (("list", list), ("Polars", pl.Series)):
             regions = wrap(names)
             peer = partial(grouped, scores, labels, regions)
             name = "{:,} x {:,}, {:,} strata, {}".format(*scores.shape, count, kind)
@@ -225,7 +234,7 @@ def trec_eval(scores, candidates, labels):
 
 
 def lists():
-    header("Candidate lists")
+    header("Candidate lists", "Simulated lists, against pytrec_eval and a Polars query.")
     for cases, longest in ((about(20_000), about(10)), (about(2000), about(200))):
         whole, shape = integer_lists(cases, longest), f"{cases:,} x {longest}"
         scores, candidates, labels = whole.values()
@@ -248,19 +257,27 @@ def lists():
             compare(name, peer, 2, hits_of(peer()["rank"]), **columns, labels=text["label"])
 
 
-def python_lists():
-    header("Plain lists against `np.array` and compare-and-sum")
-    for cases, columns in ((1, about(100)), (about(1000), about(100))):
-        scores, labels = (part.tolist() for part in model(cases, columns))
-
-        def peer(scores=scores, labels=labels):
-            return numpy_ranks(np.array(scores), labels)
-
-        compare(f"{cases:,} x {columns}", peer, 2, hits_of(peer()), scores=scores, labels=labels)
+def options():
+    shapes = (1, about(10)), (about(200), about(1200)), (about(20_000), about(25))
+    table(
+        "What each option costs",
+        "Option",
+        *("{:,} x {:,}".format(*shape) for shape in shapes),
+        method="The time of one `update` on simulated float32 scores, two thirds of them hits.",
+    )
+    for name, settings in {
+        "none": {},
+        '`also=["recall", "ndcg"]`': {"also": ["recall", "ndcg"]},
+        "`diagnose=True`": {"diagnose": True},
+        "`estimate=True`": {"estimate": True},
+    }.items():
+        calls = (partial(Evaluator(**settings).update, *model(*shape)) for shape in shapes)
+        row(name, *map(duration, race(*calls)))
 
 
 def growth():
-    table("Growth at ten times the size", "Path", "Usual", "Ten times", "Ratio")
+    method = "A ratio near 10 or below means that time grows no faster than the job."
+    table("Growth at ten times the size", "Path", "Usual", "Ten times", "Ratio", method=method)
 
     def python_matrix(scale):
         return partial(Evaluator().update, *(part.tolist() for part in model(1000 * scale, 100)))
@@ -304,7 +321,7 @@ def growth():
 
 
 if __name__ == "__main__":
-    matrices = instruction_sets, beyond_the_cache, libraries, sixteen_bits
     named = [globals()[name] for name in sys.argv[2:]]
-    for part in named or (*matrices, strata, lists, python_lists, growth):
+    usual = instruction_sets, beyond_the_cache, libraries, containers, strata, lists, options
+    for part in named or usual:
         part()

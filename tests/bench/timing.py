@@ -33,9 +33,11 @@ def duration(seconds):
     return f"{seconds * 1e9:.3g} ns"
 
 
-def table(title, *columns):
+def table(title, *columns, method=""):
     """Start a Markdown table, ready for docs/benchmarks.md."""
     print(f"\n### {title}\n")
+    if method:
+        print(f"{method}\n")
     row(*columns)
     row(*["---"] * len(columns))
 

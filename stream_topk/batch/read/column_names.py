@@ -57,7 +57,8 @@ def classes_of(columns: list[str], given: "Ids | None", labels: Labels) -> "Ids 
     if len(patterns) > 1 or None in patterns:
         return None
     numbers = [int(each[2]) for each in found if each]
-    if numbers == list(range(len(numbers))):
+    # A label that is a number past the last position is refused anyway.
+    if all(number == place or not 0 <= number < len(found) for place, number in enumerate(numbers)):
         return None
     # Columns such as score1, score2 are often just counted from 1, and a label of 0 shows that.
     counted = patterns != {("", "")} and numbers == list(range(1, len(numbers) + 1))

@@ -205,7 +205,7 @@ def _from_arrow(values: Any, matrix: bool = False) -> Any:
     if not hasattr(values, "columns"):
         column = pl.Series(values)
         return column.ext.storage() if column.dtype.is_extension() else column
-    frame = pl.DataFrame(values)
+    frame = values if isinstance(values, pl.DataFrame) else pl.DataFrame(values)
     if frame.width == 1 and (frame.dtypes[0].is_nested() or not matrix):
         return frame.to_series()
     if all(dtype.is_float() for dtype in set(frame.dtypes)) and not any(frame.null_count().row(0)):

@@ -243,18 +243,21 @@ def _mixed_ids(values: list[Any], argument: str, offsets: Array | None) -> tuple
     cleaned: list[Any] = ["" if text else 0] * len(values)
     for index in np.flatnonzero(present).tolist():
         value = plain(values[index])
-        whole = isinstance(value, Integral | np.bool_) or (
-            isinstance(value, float | np.floating | Decimal)
-            and abs(float(value)) < _LARGEST_EXACT_FLOAT
-            and value == int(value)
-        )
         if text and isinstance(value, _TEXT):
             cleaned[index] = stratum_text(value)
-        elif not text and whole and -(2**63) <= int(value) < 2**64:
+        elif not text and _is_whole(value) and -(2**63) <= int(value) < 2**64:
             cleaned[index] = (int(value) + 2**63) % 2**64 - 2**63
         else:
             raise _not_an_id(value, argument, index, offsets)
     return cleaned if text else np.array(cleaned, np.int64), None if present.all() else present
+
+
+def _is_whole(value: Any) -> bool:
+    if isinstance(value, Decimal):
+        return value.is_finite() and value.adjusted() < 20 and value == int(value)
+    if isinstance(value, float | np.floating):
+        return bool(value.is_integer()) and abs(float(value)) < _LARGEST_EXACT_FLOAT
+    return isinstance(value, Integral | np.bool_)
 
 
 def _not_an_id(value: Any, argument: str, index: int, offsets: Array | None) -> InputError:

@@ -53,6 +53,9 @@ def rank(batch: Batch, match: Any = None, dedupe: bool = False) -> Array:
         if not fill(scores, labels.values, outcomes):  # type: ignore[arg-type]
             batch.check_positions()
         return outcomes
+    if labels.known is not None and not labels.known.any():
+        outcomes[:] = UNLABELLED_OUTCOME
+        return outcomes
     if batch.candidates is None:
         assert scores is not None
         batch.check_positions()
