@@ -28,6 +28,7 @@ LINGER_SECONDS = 0.05
 _IDLE_SECONDS = 10
 _WAIT_MILLISECONDS = 5
 _TERMS_SECONDS = 1.0
+_MOST_ORPHANS = 32
 
 
 class RefusedError(InputError, DeliveryError):
@@ -43,6 +44,10 @@ class Courier:
     def __init__(self, new_queue: Callable[[], SendQueue], block: bool, timeout: float) -> None:
         self._new_queue, self._block, self._timeout = new_queue, block, timeout
         self.closed = False
+        self.orphaned = False
+        """Its producer was dropped without being closed, so nothing more will be sent."""
+        if block:
+            _wait_for_orphans(timeout)
         self.reset()
         self.connected().exchange()
         exits.couriers.add(self)
@@ -187,8 +192,12 @@ class Courier:
                 # Cleared first, so that after a failure here the next send starts a new thread.
                 thread, self.thread = self.thread, None
                 queue.seal()
-                queue.exchange(hurry=exiting)
+                queue.exchange(hurry=exiting or self.orphaned)
                 if queue.is_empty():
+                    if self.orphaned:
+                        self.closed, self.queue = True, None
+                        queue.close()
+                        return
                     if exiting or now - busy_at > _IDLE_SECONDS:
                         queue.rest()
                         return
@@ -199,3 +208,10 @@ class Courier:
                 else:
                     busy_at = now
                 self.thread = thread
+
+
+def _wait_for_orphans(timeout: float) -> None:
+    """A task that makes a producer each time it runs must not use up the process's files."""
+    threads = [each.thread for each in list(exits.couriers) if each.orphaned and each.thread]
+    if len(threads) >= _MOST_ORPHANS:
+        threads[0].join(timeout)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import weakref
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
@@ -64,6 +65,7 @@ class Producer:
         self._arguments["key"] = key
         settings = addresses, check_stream(stream), load_key(key), buffer_bytes, reduce
         self._courier = Courier(partial(SendQueue, *settings), on_full == "block", timeout)
+        weakref.finalize(self, setattr, self._courier, "orphaned", True).atexit = False
 
     @property
     def dropped(self) -> int:

@@ -35,6 +35,8 @@ def back_up(source: Path, target: Path) -> Contents:
     draft = target.with_name(f".{target.name}.draft")
     with lock(draft):
         try:
+            # It holds ids, so it is no more open to others than its source.
+            draft.chmod(source.stat().st_mode & 0o077 | 0o700)
             for leftover in draft.iterdir():
                 shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
             _copy(source, draft)

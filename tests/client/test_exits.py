@@ -8,7 +8,7 @@ import pytest
 from tests.daemons import PATIENCE, Embedded
 
 SCRIPT = """
-import multiprocessing, os, signal, socketserver, sys, time
+import multiprocessing, os, resource, signal, sys, time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from stream_topk import Producer
@@ -28,10 +28,11 @@ def busy(count):
         count.value += 1
 
 if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
     producer, fork = Producer(sys.argv[1], timeout=180), multiprocessing.get_context("fork")
     with fork.Pool(2) as pool:
         pool.map(inherited, ["pool"] * 20)
-        pool.map(made_here, [sys.argv[1]] * 5)
+        pool.map(made_here, [sys.argv[1]] * 300)
     with fork.Pool(2, maxtasksperchild=1) as pool:
         pool.map(inherited, ["short-lived"] * 4, chunksize=1)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -67,7 +68,7 @@ def test_pools_forks_and_terminated_workers_lose_nothing(tmp_path):
     assert counts.pop("busy") - int(ended.stdout) in (0, 1)
     assert counts == {
         "pool": 20,
-        "made in the task": 5,
+        "made in the task": 300,
         "short-lived": 4,
         "pickled": 10,
         "executor": 6,
