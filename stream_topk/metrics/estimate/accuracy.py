@@ -27,8 +27,9 @@ from stream_topk.metrics.figures.intervals import Estimate
 
 FEWEST_LABELS = 30
 """The labelled cases that a reference must have."""
-_NO_FORECAST = 3.0
+_NO_FORECAST = 2.0
 """The scale of a forecast that says next to nothing."""
+_LOWEST_FORECAST = -7.0
 _STRONG_BIAS, _HARDLY_ANY = 2.0, 0.05
 
 
@@ -57,7 +58,7 @@ _AT_RANDOM = LabelOrder(np.zeros((1, 1)), np.zeros((1, 1)), np.zeros((1, 1)))
 
 
 class _Forecast(NamedTuple):
-    """What confidence says of the unlabelled cases. All but the first two are (rows, k) log-odds."""
+    """What confidence says of the unlabelled cases. The last four are (rows, k) log-odds."""
 
     rates: Array
     profile: Profile
@@ -122,13 +123,11 @@ def _forecast(own: SignalCounts, sample: Array, taught: SignalCounts, tuning: Tu
     # A row of sure misses alone has no profile, and needs none.
     profile = profile._replace(odds=np.where(sample[:, None, None] > 0, profile.odds, base.odds))
     calibrated = (rates * profile.odds).sum(-1)
-    # A bin's rate rests on its own reference cases, or else on its share of a few.
-    behind = np.maximum(taught.labelled, 10 * profile.odds) + 1e-9
-    variance = (profile.odds**2 * rates * (1 - rates) / behind).sum(-1)
-    sampling = np.sqrt(variance) / (calibrated * (1 - calibrated))
+    sampling = (base.cases[:, None] * calibrated * (1 - calibrated) + 1) ** -0.5
     surprise, doubt = shift(rates, base, profile, tuning)
-    scale = np.sqrt(sampling**2 + tuning.least_doubt**2 + doubt**2)
-    return _Forecast(rates, profile, logit(calibrated) + surprise, surprise, sampling, scale)
+    scale = np.sqrt(sampling**2 + tuning.least_doubt**2 + doubt**2).clip(0, _NO_FORECAST)
+    centre = np.maximum(logit(calibrated) + surprise, _LOWEST_FORECAST)
+    return _Forecast(rates, profile, centre, surprise, sampling, scale)
 
 
 def _pulled(

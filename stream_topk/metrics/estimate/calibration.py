@@ -15,6 +15,7 @@ import numpy as np
 
 from stream_topk.batch.batch import Array
 from stream_topk.kernels.jit import bare_kernel
+from stream_topk.metrics.estimate.counts import BIN_ODDS
 
 
 class Tuning(NamedTuple):
@@ -36,6 +37,7 @@ USUAL_TUNING = Tuning()
 
 _SLIGHT_SHIFT, _CLEAR_SHIFT = 0.05, 0.2
 _COMPARED_BINS = 16
+_FEW_CASES = 3
 
 
 class Profile(NamedTuple):
@@ -86,7 +88,9 @@ def hit_rates(hits: Array, labelled: Array) -> Array:
         np.empty((3, bins)),
         rates.reshape(-1, bins),
     )
-    return rates
+    # A reference that was never this unsure cannot vouch for such cases, so the model is believed.
+    unknown = np.exp(-labelled.cumsum(-1) / _FEW_CASES)
+    return rates - unknown * (rates - expit(BIN_ODDS)).clip(0)  # type: ignore[no-any-return]
 
 
 def shift(rates: Array, before: Profile, after: Profile, tuning: Tuning) -> Shift:

@@ -114,10 +114,12 @@ def test_nan_and_empty_cases_are_known_misses(baseline):
     assert overall(evaluator, baseline)["estimate"] == pytest.approx(0.45, abs=0.02)
 
 
-def test_a_constant_model_does_not_look_good(baseline):
-    evaluator = Evaluator(estimate=True)
-    evaluator.update(np.zeros((500, 12)))
-    assert overall(evaluator, baseline)["estimate"] < 0.2
+@pytest.mark.parametrize("skill", [3, 7])
+def test_a_broken_model_does_not_look_good_even_after_a_perfect_reference(skill):
+    baseline, labels = counted(*cases(3000, skill)), cases(500)[1]
+    for logits in np.zeros((500, 12)), cases(500, skill=1, seed=5)[0]:
+        assert overall(counted(logits, labels, False), baseline)["estimate"] < 0.4
+    assert overall(counted(*cases(500, skill, seed=1), False), baseline)["estimate_low"] > 0.8
 
 
 def test_a_null_estimate_gives_its_reason(baseline):
