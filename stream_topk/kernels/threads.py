@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from functools import cache
 from itertools import pairwise
 
@@ -25,13 +25,15 @@ def in_threads(work: Callable[[int, int], None], size: int, input_bytes: int) ->
         for span in unclaimed:
             work(*span)
 
-    pool, assistants = _pool(), []
+    pool, assistants = None, []
     try:
+        pool = _pool()
         for _ in range(threads - 1):
             assistants.append(pool.submit(take_turns))
     except RuntimeError:  # The interpreter is exiting, or out of threads.
         _pool.cache_clear()
-        pool.shutdown()
+        if pool:
+            pool.shutdown()  # A turn may have been queued without a future to wait for.
     take_turns()
     for assistant in assistants:
         # The caller never waits for a thread that has not got a core yet.
@@ -40,8 +42,8 @@ def in_threads(work: Callable[[int, int], None], size: int, input_bytes: int) ->
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MOST_THREADS - 1, "stream-topk-rank")
+def _pool() -> "futures.ThreadPoolExecutor":
+    return futures.ThreadPoolExecutor(_MOST_THREADS - 1, "stream-topk-rank")
 
 
 def _cores() -> int:

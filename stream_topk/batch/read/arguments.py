@@ -22,7 +22,13 @@ from stream_topk.batch.read.containers import flatten, is_column, is_many, is_ne
 from stream_topk.batch.read.forms import Shape, read_candidates, read_ranks
 from stream_topk.batch.read.labels import as_positions, comparable_with, read_answers
 from stream_topk.batch.read.times import read_time
-from stream_topk.batch.read.values import read_case_ids, read_ids, read_strata
+from stream_topk.batch.read.values import (
+    packed,
+    plain_rectangle,
+    read_case_ids,
+    read_ids,
+    read_strata,
+)
 from stream_topk.errors import InputError
 from stream_topk.settings.names import ALL
 
@@ -44,10 +50,12 @@ def read_batch(
 ) -> Batch:
     """Check one batch.
 
-    With `in_place`, a matrix is never copied whole: a slice such as logits[:, :-1] stays in 3-D,
-    and one on an accelerator stays there. `flatten_scores` undoes both.
+    With `in_place`, a slice such as logits[:, :-1] stays in 3-D, and a matrix on an accelerator
+    stays there, so that neither is copied. `flatten_scores` undoes both.
     """
     shape: Shape
+    if ids is not None:
+        ids = plain(ids, "ids")
     if candidates is None and ranks is None and (batch := _ready(scores, labels)):
         shape = (batch.size,)
     else:
@@ -60,7 +68,6 @@ def read_batch(
         time = plain(time, "time")
         batch.time = read_time(_per_case(time, "time", shape) if is_many(time) else time)
     if ids is not None:
-        ids = plain(ids, "ids")
         ids = _per_case(ids if is_many(ids) else [ids], "ids", shape)
         batch.ids = read_case_ids(ids)[0]
     return batch
@@ -69,7 +76,7 @@ def read_batch(
 def read_labels(ids: Any, labels: Any, replace: bool = False) -> LateLabels:
     """Check labels that travel apart from their cases."""
     ids = plain(ids, "ids")
-    labels = plain(labels, "labels") if is_many(ids) else labels
+    labels = plain(labels, "labels" if is_many(ids) else None)
     if ids is None or labels is None:
         raise InputError("give both ids and labels", "ids" if ids is None else "labels")
     if not is_many(ids):
@@ -100,6 +107,20 @@ def _ready(scores: Any, labels: Any) -> Batch | None:
     return None
 
 
+def _nearly_ready(scores: Any, labels: Any) -> tuple[Batch, Shape] | None:
+    """The same as plain lists, or as one bare case, which the full checks would slow threefold."""
+    bare = type(labels) in (int, np.int64)
+    if bare or (type(labels) is list and labels and type(labels[0]) is int):
+        labels = packed([labels] if bare else labels, "q")
+    if type(labels) is not np.ndarray:
+        return None
+    scores = plain_rectangle(scores) if type(scores) is list else scores
+    if flat := type(scores) is np.ndarray and scores.ndim == 1:
+        scores = scores[None]
+    batch = _ready(scores, labels)
+    return batch and (batch, () if flat else (batch.size,))
+
+
 def _read_cases(
     given: Any, labels: Any, candidates: Any, ranks: Any, ids: Any, in_place: bool
 ) -> tuple[Batch, Shape]:
@@ -118,10 +139,9 @@ def _read_cases(
         batch.scores = elsewhere
     else:
         scores, each = plain(given, "scores"), ids if labels is None else labels
-        if candidates is None and columns is None and (ready := _ready(scores, labels)):
-            return ready, (ready.size,)
-        several = hasattr(each, "__len__") and not isinstance(each, str | Mapping) and len(each) > 1
-        batch, shape = read_candidates(scores, candidates, several)
+        if candidates is None and columns is None and (ready := _nearly_ready(scores, labels)):
+            return ready
+        batch, shape = read_candidates(scores, candidates, is_many(each) and len(each) > 1)
     if labels is None:
         answers = Labels(np.full(batch.size, NO_LABEL), None, np.zeros(batch.size, bool))
     else:

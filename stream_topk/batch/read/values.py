@@ -54,9 +54,12 @@ def plain_rectangle(rows: list[Any], most: float = math.inf) -> Array | None:
         return _as_doubles(rows) if 0 < len(rows) <= most and type(rows[0]) is float else None
     if not 0 < len(rows) * len(first) <= most or type(first[0]) is not float:
         return None
-    if countOf(map(type, rows), list) < len(rows) or len(set(map(len, rows))) > 1:
+    if len(rows) == 1:
+        numbers = _as_doubles(first)
+    elif countOf(map(type, rows), list) == len(rows) and len(set(map(len, rows))) == 1:
+        numbers = _as_doubles(chained(rows))
+    else:
         return None
-    numbers = _as_doubles(chained(rows) if len(rows) > 1 else first)
     return None if numbers is None else numbers.reshape(len(rows), -1)
 
 

@@ -202,18 +202,25 @@ def _add_case(tallies: Array, row: int, outcomes: Array, case: int, ties: int) -
 def _count_alike(outcomes: Array, case: int, size: int, alike: Array) -> tuple[int, int]:
     """Count by rank a run of cases with one size, one right answer and no tie.
 
-    Gives its end, and a rank that none is below. Additions to one number wait for each other, so
+    Gives its end, and a bound on its ABOVE. Additions to one number wait for each other, so
     neighbours are counted in different banks.
     """
-    depth, deepest = np.uint64(len(alike) // _BANKS - 1), 0
-    while case < len(outcomes):
-        at = np.uint64(case)
-        above, unlike = outcomes[at, ABOVE], outcomes[at, SIZE] ^ size
-        if above < 0 or unlike | outcomes[at, TIED] | (outcomes[at, RIGHT] ^ 1):
+    depth, deepest = np.uint64(len(alike) // _BANKS - 1), np.uint64(0)
+    # As 64-bit words, an outcome is ABOVE with TIED, another pair, and SIZE with RIGHT.
+    words = outcomes.reshape(-1).view(np.uint64)
+    usual = np.uint64(np.uint32(size)) | np.uint64(1 << 32)
+    while case + _BANKS <= len(outcomes):
+        first, ranks, unlike = np.uint64(3 * case), np.uint64(0), np.uint64(0)
+        for bank in range(_BANKS):
+            ranks |= words[first + np.uint64(3 * bank)]
+            unlike |= words[first + np.uint64(3 * bank + 2)] ^ usual
+        if unlike | (ranks >> np.uint64(31)):
             break
-        alike[np.uint64(_BANKS) * min(np.uint64(above), depth) + at % np.uint64(_BANKS)] += 1
-        case, deepest = case + 1, deepest | above
-    return case, deepest
+        for bank in range(_BANKS):
+            above = min(words[first + np.uint64(3 * bank)], depth)
+            alike[np.uint64(_BANKS) * above + np.uint64(bank)] += 1
+        case, deepest = case + _BANKS, deepest | ranks
+    return case, int(np.int64(deepest))
 
 
 @inlined
@@ -223,7 +230,7 @@ def _add_overall(tallies: Array, row: int, outcomes: Array, ties: int, alike: Ar
         usual = max(usual, outcomes[case, SIZE]) if case else outcomes[case, SIZE]
     while done < len(outcomes):
         end, deepest_here = _count_alike(outcomes, done, usual, alike)
-        done = min(len(outcomes), end + (1 if end - done >= _SHORT_RUN else 4 * _SHORT_RUN))
+        done = min(len(outcomes), end + (_BANKS if end - done >= _SHORT_RUN else 4 * _SHORT_RUN))
         deepest |= deepest_here
         for case in range(end, done):
             _add_case(tallies, row, outcomes, case, ties)
@@ -235,7 +242,6 @@ def _add_overall(tallies: Array, row: int, outcomes: Array, ties: int, alike: Ar
             _add_plain(tallies, row, above, usual, cases)
 
 
-@bare_kernel
 def add_cases(
     tallies: Array, overall: int, rows: Array, outcomes: Array, ties: int, late: bool, alike: Array
 ) -> None:
@@ -243,6 +249,13 @@ def add_cases(
 
     Late cases were counted as pending before. `alike` is from `scratch_for`, and is left as zeros.
     """
+    _add_cases(tallies, overall, rows, np.ascontiguousarray(outcomes), ties, late, alike)
+
+
+@bare_kernel
+def _add_cases(
+    tallies: Array, overall: int, rows: Array, outcomes: Array, ties: int, late: bool, alike: Array
+) -> None:
     for dimension in range(len(rows)):
         for case in range(len(outcomes)):
             row = int(np.int64(rows[dimension, case]))  # as `overall`, so steps compile once
