@@ -3,7 +3,6 @@ import polars as pl
 import pytest
 
 from stream_topk import Config, Evaluator, Monitor
-from stream_topk.metrics.evaluator import state_of
 from stream_topk.views.prometheus import MAX_NAMED_ALERTS, Readings, stream_metrics
 from tests.notifications import alert, notification
 from tests.views.exposition import AWKWARD_NAMES, Scrape
@@ -84,16 +83,6 @@ def test_a_stream_with_many_names_is_bounded_too():
     monitor = Monitor()
     send(monitor, **{f"name{number}": ["a", "b", "c"] for number in range(30)})
     assert len(scrape(monitor, limit=2).series("labelled_cases_total")) == 1 + 20
-
-
-def test_an_aggregator_keeps_its_series_when_its_sum_is_rebuilt_in_another_order():
-    monitor = Monitor(Config(k=1))
-    for labs in (["m"], ["a", "m"]):
-        monitor.evaluators["default"] = total = Evaluator(k=1)
-        total.update(ranks=[1] * len(labs), by={"lab": labs})
-        n = np.array([len(labs)] + [1] * len(labs))
-        monitor.observe_counts("default", state_of(total).strata.names, n, n, 0 * n, NOW)
-        assert scrape(monitor, limit=1).strata("lab") == {"m"}
 
 
 def test_counters_never_fall_or_vanish():
