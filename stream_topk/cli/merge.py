@@ -63,10 +63,11 @@ def merge(
 async def _fetch_all(urls: list[str], timeout: float) -> "dict[str, Contents]":
     import asyncio
 
+    from stream_topk.client import http
     from stream_topk.daemon.fleet import export
 
-    checked = [export.checked_url(url, "DIR_OR_URL") for url in urls]
-    async with export.session(timeout) as client:
+    checked = [http.checked_url(url, "DIR_OR_URL") for url in urls]
+    async with http.session(timeout) as client:
         asking = (export.fetch(client, url) for url in checked)
         answers = await asyncio.gather(*asking, return_exceptions=True)
     found = {}

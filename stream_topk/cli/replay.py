@@ -59,7 +59,7 @@ def replay(
     from stream_topk.files.source import read_files
     from stream_topk.metrics.evaluator import resolve_baseline
     from stream_topk.monitor.monitor import Monitor
-    from stream_topk.monitor.reporter import iso_time
+    from stream_topk.monitor.kinds.look import iso_time
 
     settings = load_config(config, baseline=baseline, **counting.given() | {"windows": ()})
     reference = resolve_baseline(settings.baseline_of(DEFAULT_STREAM))
@@ -82,7 +82,7 @@ def replay(
     if short_times is not None and not untimed:
         for event in events:
             event["time"] = iso_time(int(short_times[: event["case"]].max()))
-            event["started"] = iso_time(int(short_times[: event["started_case"] + 1][-1]))
+            event["started"] = iso_time(int(short_times[: (event["started_case"] or 0) + 1][-1]))
         _note(f"The times cover under {FEWEST_MINUTES} minutes, so cases were judged by order.")
     print_events(events, as_json, "Nothing would have fired.")
     _note_blind_spots(monitor)
@@ -130,7 +130,7 @@ def _note_blind_spots(monitor: "Monitor") -> None:
     if unwatched := len(strata) - strata.count("watching"):
         _note(f"{unwatched:,} of {len(strata):,} strata had too few labelled cases to watch.")
     if unjudged := monitor.unjudged():
-        _note(f"Accuracy was not judged on {unjudged:,} cases, whose labels are unusually few.")
+        _note(f"Accuracy was not judged on {unjudged:,} cases, whose labels never came.")
 
 
 def _note(text: str) -> None:

@@ -1,4 +1,4 @@
-"""A bucket: the counts of one short stretch of a stream, per stratum."""
+"""A bucket: the counts of one short stretch of a stream, by stratum."""
 
 import msgspec
 import numpy as np
@@ -6,156 +6,162 @@ import numpy as np
 from stream_topk.batch import outcome
 from stream_topk.batch.batch import Array, Signals
 from stream_topk.batch.outcome import ABOVE, TIED
-from stream_topk.kernels.jit import bare_kernel, inlined
+from stream_topk.kernels.jit import bare_kernel
 from stream_topk.metrics.counts.counted import Counted
-from stream_topk.metrics.counts.tally import add_tallies, hits_at
+from stream_topk.metrics.counts.tally import hits_at
+from stream_topk.metrics.estimate.counts import add_signals, counts_width
+from stream_topk.metrics.estimate.signals import ANSWER, WEIGHT
+from stream_topk.settings.counting import Counting
 
 SECOND, MINUTE = 1_000_000, 60_000_000
+LABEL_AGES = (10 * MINUTE, 40 * MINUTE, 160 * MINUTE, 720 * MINUTE, 5760 * MINUTE)
+"""The ages at which the coverage of labels is compared."""
 
-# Columns. From HITS on there is one for each k: the cases that hit at that k and at none below.
-PENDING, UNLABELLED, PROBED, PROBED_INVALID, INVALID, MISSES, HITS = range(7)
-"""PROBED cases have no label, but their scores were sampled."""
+# Columns. A case is in one of the first four, or in the column of the smallest k that it hits at.
+# PROBED cases came without a label, and their scores were sampled. Late labels are counted again
+# from LATE on, by how many of LABEL_AGES they took.
+PENDING, UNLABELLED, INVALID, MISSES, PROBED, PROBED_INVALID, LATE = range(7)
+HITS = LATE + len(LABEL_AGES) + 1
+BLOCK = 128
+"""Strata that are stored together."""
+NOWHERE = np.zeros(0, np.int64)
 
 
-class Bucket(msgspec.Struct, kw_only=True):
-    serial: int
-    first: int
-    last: int
-    """With `first`: the span of its cases' times, in epoch microseconds."""
+class Bucket(msgspec.Struct):
+    """Times are in epoch microseconds, and `stop` is the first one after the bucket."""
+
+    start: int
+    stop: int
     counts: Array
-    """float64 (strata, columns), with the total in row 0."""
-    confidence: Array | None = None
-    touched: float = 0.0
-    """When its latest case arrived, in epoch seconds."""
-    fresh: bool = True
-    """False for the stragglers of a minute that was judged before."""
-    partial: bool = False
-    """A shard was missing."""
-    summed: bool = False
-    """It holds shards' arrivals, whose labels are in no fair order and so are not judged."""
-    by_count: bool = False
-    """Closed by its size, not by the clock."""
-    minutes: float = 1.0
-    cases: int = 0
-    first_case: int = 0
-    last_case: int = 0
-    """With `first_case`: its place in the stream, known once it is closed."""
+    """float64 (columns, strata, 1), with the total in row 0."""
+    scores: Array | None = None
+    """(1, width): what the estimate reads of the total's scores."""
+    minutes: int = 1
+    """The minutes in it that had cases."""
+    lag: int = 0
+    """How long after its start its first case arrived, as in a backlog."""
 
-    def fit(self, strata: int) -> None:
-        self.counts = grown(self.counts, strata)
-
-    def absorb(self, other: "Bucket") -> None:
-        self.fit(len(other.counts))
-        self.counts[: len(other.counts)] += other.counts
-        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
-        self.first_case = min(self.first_case, other.first_case)
-        self.last_case = max(self.last_case, other.last_case)
-        self.touched = max(self.touched, other.touched)
-        self.minutes += other.minutes
-        self.cases += other.cases
+    def totals(self) -> tuple[float, float]:
+        """Its labelled cases, and all its cases."""
+        total = self.counts[:, 0, 0].tolist()
+        labelled = total[INVALID] + total[MISSES] + sum(total[HITS:])
+        return labelled, labelled + total[PENDING] + total[UNLABELLED]
 
 
 class Counter:
-    """Adds cases to buckets, for given values of k and a tie rule."""
+    """Adds cases to tables of (columns, strata, buckets), for given settings."""
 
-    def __init__(self, k: tuple[int, ...], ties: str) -> None:
-        self.k, self.ties, self.width = np.array(k), ties, HITS + len(k)
-        ranked = HITS + np.searchsorted(self.k, np.arange(k[-1]), side="right")
-        states = [UNLABELLED, PENDING, UNLABELLED, INVALID, MISSES]  # EXPIRED up to ABSENT
-        self._columns = np.array([*states, *ranked, MISSES], np.uint32)
+    def __init__(self, settings: Counting) -> None:
+        self.settings, self._k = settings, np.array(settings.k)
+        self.width, self.scores_width = HITS + len(self._k), counts_width(settings.k)
+        ranked = HITS + np.searchsorted(self._k, np.arange(self._k[-1]), side="right")
+        states = [-1, UNLABELLED, PENDING, UNLABELLED, INVALID, MISSES]  # REPEATED up to ABSENT
+        self._columns = np.array([*states, *ranked, MISSES], np.int32)
         self._total = np.zeros(self.width, np.int64)
 
-    def first_hits(self, outcomes: Array) -> Array:
-        """Whether each case is, more likely than not, a hit at the smallest k."""
-        return hits_at(outcomes, self.k[:1], self.ties)[:, 0] > 0.5
+    def add(self, table: Array, cases: Counted, places: Array, ages: Array = NOWHERE) -> None:
+        """Add each case to the bucket at its place, or to the first. Late ones have `ages`."""
+        outcomes, rows, sign = cases.outcomes, cases.rows, float(cases.sign)
+        if _add(table, outcomes, rows, self._columns, places, ages, sign, self._total):
+            tied = np.flatnonzero((outcomes[:, TIED] > 0) & (outcomes[:, ABOVE] >= 0))
+            hits = sign * hits_at(outcomes[tied], self._k, self.settings.ties)
+            _share(table, tied, rows, places, hits)
+        if cases.signals is not None and not cases.late:
+            _probe(table, outcomes, rows, places, cases.signals.cases, cases.signals.values)
 
-    def add(self, counts: Array, cases: Counted, start: int, stop: int) -> int:
-        """Returns how many of the cases have a label."""
-        labelled, any_tied = _add(
-            counts, cases.outcomes, cases.rows, self._columns, start, stop, cases.late, self._total
-        )
-        if not any_tied:
-            return labelled
-        outcomes = cases.outcomes[start:stop]
-        tied = np.flatnonzero((outcomes[:, TIED] > 0) & (outcomes[:, ABOVE] >= 0))
-        hits = hits_at(outcomes[tied], self.k, self.ties)
-        shares = np.zeros((len(tied), self.width))
-        shares[:, HITS:], shares[:, MISSES] = np.diff(hits, prepend=0), -hits[:, -1]
-        counts[0] += shares.sum(0)
-        for dimension in cases.rows:
-            add_tallies(counts, dimension[start + tied], shares)
-        return labelled
+    def add_scores(self, table: Array, cases: Counted, places: Array) -> None:
+        if (signals := cases.signals) is not None:
+            targets = places[signals.cases] if len(places) else np.zeros(len(signals.cases), int)
+            add_signals(table, targets[None], cases, signals, self.settings)
 
 
-def selected(
-    cases: Counted, signals: Signals | None, order: Array
-) -> tuple[Counted, Signals | None]:
-    """The cases at the given places, with their signals."""
-    if signals is not None:
-        sample = np.full(len(cases.outcomes), -1)
+def selected(cases: Counted, chosen: Array | slice) -> Counted:
+    """What the monitor reads of the cases at the given places."""
+    signals, size = cases.signals, len(cases.outcomes)
+    if signals is not None and isinstance(chosen, slice):
+        kept = slice(*signals.cases.searchsorted((chosen.start, chosen.stop)))
+        signals = Signals(signals.cases[kept] - np.int32(chosen.start), signals.values[kept])
+    elif signals is not None:
+        sample = np.full(size, -1)
         sample[signals.cases] = np.arange(len(signals.cases))
-        kept = np.flatnonzero(sample[order] >= 0)
-        signals = Signals(kept.astype(np.int32), signals.values[sample[order[kept]]])
-    rows = np.take(cases.rows, order, axis=1) if len(cases.rows) else cases.rows
-    time = cases.time if isinstance(cases.time, int) else cases.time[order]
-    return Counted(np.take(cases.outcomes, order, axis=0), rows, time, cases.late), signals
-
-
-def runs(keys: Array) -> list[tuple[int, int, int]]:
-    """The key, start and stop of each run of equal keys."""
-    starts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist()]
-    return list(zip(keys[starts].tolist(), starts, [*starts[1:], len(keys)], strict=True))
+        found = np.flatnonzero(sample[chosen] >= 0)
+        signals = Signals(found.astype(np.int32), signals.values[sample[chosen][found]])
+    rows = np.ascontiguousarray(cases.rows[:, chosen]) if len(cases.rows) else cases.rows
+    time = cases.time if isinstance(cases.time, int) else cases.time[chosen]
+    signals = signals if signals is not None and len(signals.cases) else None
+    return Counted(cases.outcomes[chosen], rows, time, cases.late, cases.sign, signals=signals)
 
 
 def grown(table: Array, rows: int) -> Array:
-    """The table with at least so many rows; new ones are zero."""
-    if len(table) >= rows:
+    """The table with at least so many rows along its second axis; new ones are zero."""
+    if table.shape[1] >= rows:
         return table
-    larger = np.zeros((rows, *table.shape[1:]), table.dtype)
-    larger[: len(table)] = table
+    larger = np.zeros((len(table), rows, *table.shape[2:]), table.dtype)
+    larger[:, : table.shape[1]] = table
     return larger
-
-
-@inlined
-def _column(outcomes: Array, case: int, columns: Array) -> int:
-    """Tied cases land among the misses, until their shares are moved."""
-    above, last = outcomes[case, ABOVE], len(columns) - 1
-    place = (
-        last if (outcomes[case, TIED] > 0) & (above >= 0) else min(above - outcome.EXPIRED, last)
-    )
-    column: int = columns[np.uint64(place)]
-    return column
 
 
 @bare_kernel
 def _add(
-    counts: Array,
+    table: Array,
     outcomes: Array,
     rows: Array,
     columns: Array,
-    start: int,
-    stop: int,
-    late: bool,
+    places: Array,
+    ages: Array,
+    sign: float,
     total: Array,
-) -> tuple[int, int]:
-    tied = 0
-    for case in range(start, stop):
-        column = _column(outcomes, case, columns)
-        tied += (outcomes[case, TIED] > 0) & (outcomes[case, ABOVE] >= 0)
-        total[column] += 1
-        for dimension in range(len(rows)):
-            row = np.uint64(rows[dimension, case])
-            counts[row, column] += 1
-            if late:
-                counts[row, PENDING] -= 1
-    total[PENDING] -= (stop - start) * late
-    labelled = stop - start - max(total[PENDING], 0) - total[UNLABELLED]
-    for column in range(len(total)):
-        counts[0, column] += total[column]
+) -> int:
+    """Tied cases land among the misses, until their shares are moved. Returns how many tied."""
+    tied, last, plain = 0, len(columns) - 1, not len(places) and not len(ages)
+    for case in range(len(outcomes)):
+        above = outcomes[case, ABOVE]
+        ties = (outcomes[case, TIED] > 0) & (above >= 0)
+        tied += ties
+        column = columns[np.uint64(last if ties else min(above - outcome.REPEATED, last))]
+        if column < 0:
+            continue
+        if plain:
+            total[np.uint64(column)] += 1
+            for dimension in range(len(rows)):
+                table[np.uint64(column), np.uint64(rows[dimension, case]), 0] += sign
+            continue
+        place = places[case] if len(places) else 0
+        for dimension in range(-1, len(rows)):
+            row = rows[dimension, case] if dimension >= 0 else 0
+            if len(ages):
+                # A NaN case was probed when it came, and must not count as invalid twice.
+                table[MISSES if column == INVALID else column, row, place] += sign
+                table[PENDING, row, place] -= sign
+                table[LATE + ages[case], row, place] += sign * (column > UNLABELLED)
+            else:
+                table[column, row, place] += sign
+    for column in range(len(total) * plain):
+        table[column, 0, 0] += sign * total[column]
         total[column] = 0
-    return labelled, tied
+    return tied
 
 
-def labelled_in(counts: Array) -> Array:
-    cases: Array = counts[:, INVALID:].sum(1)
-    return cases
+@bare_kernel
+def _share(table: Array, tied: Array, rows: Array, places: Array, hits: Array) -> None:
+    for index, case in enumerate(tied):
+        place = places[case] if len(places) else 0
+        for dimension in range(-1, len(rows)):
+            row, below = rows[dimension, case] if dimension >= 0 else 0, 0.0
+            for k in range(hits.shape[1]):
+                table[HITS + k, row, place] += hits[index, k] - below
+                below = hits[index, k]
+            table[MISSES, row, place] -= below
+
+
+@bare_kernel
+def _probe(
+    table: Array, outcomes: Array, rows: Array, places: Array, sampled: Array, values: Array
+) -> None:
+    for index, case in enumerate(sampled):
+        if outcome.REPEATED < outcomes[case, ABOVE] < outcome.INVALID and values[index, WEIGHT] > 0:
+            place = places[case] if len(places) else 0
+            for dimension in range(-1, len(rows)):
+                row = rows[dimension, case] if dimension >= 0 else 0
+                table[PROBED, row, place] += 1
+                table[PROBED_INVALID, row, place] += np.isnan(values[index, ANSWER])

@@ -1,22 +1,29 @@
-"""What the detectors know, as frames."""
+"""The status line. "Fine" is earned: it is said only when every other reason is out."""
 
-from collections.abc import Iterable
+import math
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from stream_topk.batch.batch import Array
-from stream_topk.monitor.buckets import grown
-from stream_topk.monitor.detector import FAIR_BUCKETS, FAIR_CASES, FALLS, ODDS
-from stream_topk.monitor.judge import DAY
-from stream_topk.monitor.scores import TESTS
-from stream_topk.monitor.watch import Watch
+from stream_topk.metrics.counts import tally
+from stream_topk.metrics.evaluator import state_of
+from stream_topk.monitor.alerts.alert import Alert
+from stream_topk.monitor.buckets import HITS, INVALID, PROBED, SECOND
+from stream_topk.monitor.detector.tuning import SUSPECT
+from stream_topk.monitor.kinds import KINDS
+from stream_topk.monitor.kinds.look import duration
+from stream_topk.monitor.watching import LEARNING, WATCHING, Survey
 from stream_topk.settings.alerts import PAGE, WARN
+from stream_topk.settings.names import ALL
+from stream_topk.spelling import stratum_phrase
 
 UNKNOWN, FINE = "unknown", "fine"
 LEVELS = (PAGE, WARN, UNKNOWN, FINE)
 """Worst first."""
+RECENT_SECONDS = 45 * 60
+RULED_OUT = 0.1
+"""The drop that the labels of the recent cases must rule out, or half of the baseline if less."""
+FEW_LABELS = 30
 
 
 class StatusLine(NamedTuple):
@@ -25,6 +32,19 @@ class StatusLine(NamedTuple):
     level: str
     headline: str
     detail: str
+
+
+class _Figure(NamedTuple):
+    """Accuracy at the smallest k, over a named stretch."""
+
+    n: float
+    hits: float
+    when: str
+
+    def margin(self, dispersion: float = 1.0) -> float:
+        """Two standard errors."""
+        rate = (self.hits + 2) / (self.n + 4)
+        return 2 * math.sqrt(rate * (1 - rate) * dispersion / (self.n + 4))
 
 
 NOTHING_YET = StatusLine(UNKNOWN, "Waiting for the first batch", "No cases have arrived yet.")
@@ -45,89 +65,132 @@ def tempered(line: StatusLine, problem: str | None, warnings: list[str]) -> Stat
     return line._replace(detail=f"{line.detail} {said}")
 
 
-TOO_THIN = 0.25
-"""A stratum that could not show a drop of this much within a day is too thin to watch."""
-
-_STATUS = pl.Schema(
-    {
-        **dict.fromkeys(("stream", "by", "stratum"), pl.String()),
-        "k": pl.Int64(),
-        "status": pl.String(),
-        "baseline": pl.Float64(),
-        "configured": pl.Boolean(),
-        "smallest_drop": pl.Float64(),
-        "firing": pl.Boolean(),
-    }
-)
-_CONFIDENCE = pl.Schema(
-    {
-        **dict.fromkeys(("stream", "signal", "side"), pl.String()),
-        **dict.fromkeys(("cut", "baseline_share", "share"), pl.Float64()),
-        "firing": pl.Boolean(),
-    }
-)
+def status_line(survey: Survey, firing: list[Alert], now: float) -> StatusLine:
+    """The first of these that applies: a page, a bad figure, a warning, no evidence, fine."""
+    figures, reading = _by_figures(survey, now)
+    if not firing:
+        return figures
+    alarm = _alarm(firing)
+    if alarm.level == figures.level == WARN and firing[0].kind in ("mix", "new_stratum"):
+        return figures._replace(detail=f"{figures.detail} {alarm.detail}")
+    # An alert's figures are those of when it fired, and things may be worse by now.
+    doubt = f"{figures.headline}." if figures.level == UNKNOWN else ""
+    return alarm._replace(detail=" ".join(filter(None, [alarm.detail, reading, doubt])))
 
 
-def watch_status(watches: Iterable[Watch]) -> pl.DataFrame:
-    return pl.concat([_STATUS.to_frame(), *(_status(w) for w in watches if w.state.seen)])
+def _alarm(firing: list[Alert]) -> StatusLine:
+    kinds = list(KINDS)
+    firing.sort(key=lambda alert: (kinds.index(alert.kind), alert.echo))
+    first, pages = firing[0], sum(alert.severity == PAGE for alert in firing)
+    alike = [alert for alert in firing if alert.kind == first.kind]
+    strata = list(dict.fromkeys(stratum_phrase(a.by, a.stratum) for a in alike if a.by != ALL))
+    places = ["overall"] * any(alert.by == ALL for alert in alike)
+    if strata:
+        places.append(f"in {strata[0] if len(strata) == 1 else f'{len(strata):,} strata'}")
+    numbers = [(pages, "page"), (len(firing) - pages, "warning")]
+    detail = " and ".join(f"{n:,} {noun}{'s' * (n > 1)}" for n, noun in numbers if n) + " firing."
+    if first.kind == "labels":
+        detail += f" {first.message}"
+    return StatusLine(
+        first.severity, KINDS[first.kind].headline.format(where=" and ".join(places)), detail
+    )
 
 
-def confidence(watches: Iterable[Watch]) -> pl.DataFrame:
-    rows = []
-    for watch in watches:
-        state = watch.judge.state
-        sampled, *within = state.confidence.tolist()
-        for (signal, side), cut, cell, cases in zip(
-            TESTS, watch.state.cuts.values.ravel(), state.cells["scores"][0], within, strict=False
-        ):
-            if sampled and cell["learned_n"]:
-                shares = 1 - float(cell["learned_hits"] / cell["learned_n"]), 1 - cases / sampled
-                rows.append((watch.state.name, signal, side, cut, *shares, bool(cell["firing"])))
-    return pl.DataFrame(rows, _CONFIDENCE, orient="row")
+def _by_figures(survey: Survey, now: float) -> tuple[StatusLine, str]:
+    """The status if no alert were firing, and the sentence that gives the accuracy."""
+    stream, flow = survey.stream, survey.stream.state.flow
+    if stream.evaluator is None or not (cases := stream.state.pace.seen):
+        if labels := stream.evaluator and state_of(stream.evaluator).join.waiting_labels:
+            detail = f"{labels:,} labels are waiting. Were they sent with the right stream=?"
+            return StatusLine(WARN, "Labels have arrived, but no predictions", detail), ""
+        return NOTHING_YET, ""
+    total = state_of(stream.evaluator).tallies_named([(ALL, ALL)])
+    if not (n := float(total[0, tally.N])):
+        detail = f"{cases:,} cases arrived, and none has a label."
+        return StatusLine(UNKNOWN, "No labels yet, so accuracy is unknown", detail), ""
+    k, span = stream.config.k[0], max(RECENT_SECONDS, stream.silence)
+    sums = tally.figures(total, (k,))
+    recent, newest_case, newest_label = _recent(survey, now, span)
+    shown = (
+        recent if recent.n >= FEW_LABELS else _Figure(n, float(sums.hits[0, 0]), "since the start")
+    )
+    rate = shown.hits / shown.n
+    reading = f"Top-{k} accuracy is {rate if rate == 1 else min(rate, 0.999):.1%}"
+    reading += f" on {shown.n:,.0f} cases {shown.when}.{survey.weakest}"
+
+    def unknown(headline: str, more: str = "") -> tuple[StatusLine, str]:
+        return StatusLine(UNKNOWN, headline, f"{reading} {more}".strip()), reading
+
+    if (quiet := now - (flow.cases.last or now)) > stream.silence:
+        return unknown(f"No cases for {duration(quiet)}", "These figures are from before.")
+    if newest_case > span:
+        return unknown(
+            f"The newest case is {duration(newest_case)} old", "Only a backlog has arrived."
+        )
+    if (quiet := now - (flow.labels.last or now)) > stream.silence:
+        return unknown(
+            f"No labels for {duration(quiet)}", "Cases are arriving, but their accuracy is unknown."
+        )
+    if shown.n < FEW_LABELS:
+        return unknown("Too few labelled cases to judge")
+    chance = sums.chance_hits[0, 0] / n if total[0, tally.N_WITH_CHANCE] >= n else 0
+    if chance < 1 and rate <= chance + shown.margin():
+        return StatusLine(WARN, "Accuracy is not clearly above chance", reading), reading
+    baseline, high = survey.baseline[0, 0], rate + shown.margin(survey.dispersion)
+    below = shown is recent and survey.lowest - high > stream.config.alerts.tolerance
+    if below or survey.doubts.max() >= SUSPECT:
+        row = 0 if below else int(survey.doubts.argmax())
+        where = f" in {stratum_phrase(*survey.names[row])}" if row else ""
+        detail = (
+            f"{reading} The baseline{where} is {survey.baseline[0, row]:.1%}. No page is firing."
+        )
+        return StatusLine(WARN, f"Accuracy is below its baseline{where}", detail), reading
+    if "accuracy" not in stream.config.alerts.kinds:
+        return unknown("Accuracy alerts are turned off")
+    if survey.status[0, 0] == LEARNING:
+        return unknown(
+            "Still learning what is normal",
+            "Only a collapse could page until the baseline is learned.",
+        )
+    if newest_label > span:
+        return unknown(
+            f"Accuracy is unknown for the last {duration(newest_label)}",
+            "No case since then has its label yet.",
+        )
+    if (
+        max(
+            (doubts.max() for name, doubts in stream.suspects.items() if name == "coverage"),
+            default=0,
+        )
+        >= SUSPECT
+    ):
+        return unknown("Fewer cases are getting labels than usual")
+    lowest = recent.hits / max(recent.n, 1) - recent.margin(survey.dispersion)
+    if survey.status[0, 0] != WATCHING or lowest < max(baseline - RULED_OUT, baseline / 2):
+        return unknown("The recent labels do not rule out a drop")
+    detail = f"{reading} No alert is firing."
+    if strata := int(survey.occurs.sum()) - 1:
+        watched = int((survey.status[0, 1:] == WATCHING).sum())
+        noun = "strata" if strata > 1 else "stratum"
+        detail += f" Watching the total and {watched:,} of {strata:,} {noun}."
+    return StatusLine(FINE, "The model is fine", detail), reading
 
 
-def _status(watch: Watch) -> pl.DataFrame:
-    state, names = watch.judge.state, watch.judge.reporter.names()
-    cells = grown(state.cells["accuracy"], len(names))[: len(names)]
-    daily = cells["seen"] * min(1.0, DAY / max(state.minutes, 1.0))
-    drop = _smallest_drop(cells, daily)
-    grown_up = cells["configured"] | state.settled & (cells["buckets"] > FAIR_BUCKETS)
-    usable = grown_up & (cells["bound"] > 0)
-    sharp = cells["firing"] | usable & (drop < np.minimum(TOO_THIN, cells["rate"]))
-    watching = sharp | usable & (cells["configured"] | (cells["learned_n"] >= FAIR_CASES))
-    # One that is not watching yet is thin if, at its present pace, it will not be in a day.
-    debut = grown(state.debuts, len(names))[: len(names), :1]
-    age = state.minutes * (1 - debut / watch.state.seen)
-    starved = watching[0].any() & (cells["seen"] * DAY < FAIR_CASES * age)
-    hopeless = grown_up & (cells["learned_n"] > 3 * FAIR_CASES) & (cells["buckets"] > 20)
-    status = np.where(sharp, 0, np.where(watching | starved | hopeless, 1, 2))
-    row = np.repeat(np.arange(len(names)), len(state.k))
-    by, stratum = zip(*names, strict=True)
-    columns = {
-        "stream": pl.repeat(watch.state.name, len(row), eager=True),
-        "by": pl.Series(by).gather(row),
-        "stratum": pl.Series(stratum).gather(row),
-        "k": np.tile(state.k, len(names)),
-        "status": pl.Series(["watching", "thin", "learning"]).gather(status.ravel()),
-        "baseline": np.where(watching | cells["configured"], cells["rate"], np.nan).ravel(),
-        "configured": cells["configured"].flatten(),
-        "smallest_drop": np.where(watching & (drop < cells["rate"]), drop, np.nan).ravel(),
-        "firing": cells["firing"].flatten(),
-    }
-    # Bins and `(missing)` have rows from the start, whether or not a case ever lands in them.
-    occurs = (debut[:, 0] > 0) | cells["seen"].any(1) | (np.arange(len(names)) == 0)
-    for bucket in watch.open.by_minute.values():
-        occurs[: len(bucket.counts)] |= bucket.counts.any(1)
-    return pl.DataFrame(columns, _STATUS).filter(occurs[row]).fill_nan(None)
-
-
-def _smallest_drop(cells: Array, cases: Array) -> Array:
-    """The least drop whose expected evidence, over so many cases, is enough to fire."""
-    bound = np.clip(cells["bound"].astype(np.float64), 0, 1)
-    needed = cells["needed"] * cells["inflation"] / np.maximum(cases, 1e-9)
-    miss_rates = [
-        (np.log(bound + (1 - bound) * odds) + needed) / fall
-        for fall, odds in zip(FALLS, ODDS, strict=True)
-    ]
-    drop: Array = cells["rate"] - 1 + np.min(miss_rates, axis=0)
-    return drop
+def _recent(survey: Survey, now: float, span: float) -> tuple[_Figure, float, float]:
+    """The total in the last `span` seconds, and the ages of the newest case and labelled case."""
+    history, opened = (
+        survey.stream.history,
+        [held.bucket for held in survey.stream.clock.open.values()],
+    )
+    counts = np.hstack(
+        [history.counts[:, 0, : history.size], *(each.counts[:, 0] for each in opened)]
+    )
+    ages = now - np.append(history.stops, [each.stop for each in opened]) / SECOND
+    n = counts[INVALID:PROBED].sum(0) + counts[HITS:].sum(0)
+    inside = ages < span
+    figure = _Figure(n[inside].sum(), counts[HITS, inside].sum(), f"in the last {duration(span)}")
+    return (
+        figure,
+        ages.min(initial=0 if not len(ages) else np.inf),
+        ages[n > 0].min(initial=ages.max(initial=span + 1)),
+    )

@@ -11,20 +11,20 @@ from stream_topk.errors import InputError
 from stream_topk.metrics.evaluator import Evaluator, evaluator_of
 from stream_topk.metrics.saved.runs import add_up, states_in
 from stream_topk.metrics.state import EvaluatorState
-from stream_topk.monitor.ledger import ledger_stream
+from stream_topk.monitor.saved.parts import bucket_stream
 from stream_topk.settings.names import DEFAULT_STREAM
 
 
 def is_exported(owner: str, name: str) -> bool:
-    """Whether a part may leave the daemon: only counts and ledgers do."""
-    return holds_counts(owner) or (owner == MONITOR_OWNER and ledger_stream(name) is not None)
+    """Whether a part may leave the daemon: only counts and closed buckets do."""
+    return holds_counts(owner) or (owner == MONITOR_OWNER and bucket_stream(name) is not None)
 
 
 def streams_to_copy(owners: dict[str, Parts]) -> dict[str, Parts]:
-    """A daemon's own parts with its ledger's, by stream."""
+    """A daemon's own parts with its monitor's closed buckets, by stream."""
     streams = {stream: dict(parts) for stream, parts in own_streams(owners).items()}
     for name, value in owners.get(MONITOR_OWNER, {}).items():
-        if (stream := ledger_stream(name)) in streams:
+        if (stream := bucket_stream(name)) in streams:
             streams[stream][name] = value
     return streams
 

@@ -106,7 +106,7 @@ def summing_costs(folder, random):
                 parts, start = state_of(shard).all_parts(), time.perf_counter()
                 for number in range(shards):
                     fleet.take(str(number), {"default": parts})
-                fleet.settle(now, complete=True)
+                fleet.settle(now)
                 rounds.append(time.perf_counter() - start)
         assert monitor.evaluator().snapshot()["n"][0] == shards * strata * (len(times) + 3)
         row(shards, f"{strata:,}", duration(min(rounds)))

@@ -46,8 +46,9 @@ def test_untimed_data_is_judged_by_its_order(replay, drop, why):
 
 
 def test_a_baseline_or_a_config_file_applies(replay, drop, tmp_path):
-    [row] = json.loads(replay(drop, "--json", "--baseline", "1=0.99").out)
-    assert row["case"] < 12_000
+    first, worse = json.loads(replay(drop, "--json", "--baseline", "1=0.99").out)
+    assert first["case"] < 12_000 < worse["case"]
+    assert (first["state"], worse["state"]) == ("firing", "worsened")
     (tmp_path / "lenient.toml").write_text("[alerts]\ntolerance = 0.4\n")
     assert json.loads(replay(drop, "--json", "--config", str(tmp_path / "lenient.toml")).out) == []
 

@@ -5,10 +5,6 @@ from datetime import datetime
 import numpy as np
 
 from stream_topk import Config, Monitor
-from stream_topk.monitor.budget import Budget
-from stream_topk.monitor.detector import CELL, Rule, Step, advance
-from stream_topk.monitor.judge import DAY, NO_BASELINE
-from stream_topk.settings.alerts import Alerting
 
 START = 1_700_000_040
 MONTH = 43_200
@@ -84,24 +80,6 @@ HELD_OUT = {
 """Devised after the defaults were fixed."""
 
 
-def pages(n, hits, one_daemon):
-    """(minute, column) of each page, with default settings, one k and learned baselines.
-
-    The columns of the (minutes, columns) counts are one daemon's strata, or each a daemon's total.
-    """
-    budget, strata = Budget(Alerting()), n.shape[1]
-    _, stake, _, z = budget.stakes("accuracy", strata + 1 if one_daemon else 1, 1, 1.0)
-    cells, found = np.zeros((strata, 1), CELL), []
-    n, hits, firing = n.astype(float), hits.astype(float)[:, :, None], np.zeros(strata, bool)
-    for minute in range(len(n)):
-        time = float(minute + 1)
-        step = Step(time, time, 0.0, 1.0, stake, stake, z, z, 5000.0, DAY, True, 1.0)
-        if advance(cells, n[minute], hits[minute], *NO_BASELINE, budget.rules["accuracy"], step):
-            found += [(minute, row) for row in np.flatnonzero(cells["firing"][:, 0] & ~firing)]
-            firing = cells["firing"][:, 0].copy()
-    return found
-
-
 def ranks_of(random, accuracy):
     """Ranks whose top-1 accuracy is as given per case; half the misses are in the top 3."""
     accuracy = np.asarray(accuracy)
@@ -143,14 +121,3 @@ def live(monitor, random, *phases, first=0, per_minute=1000, **keywords):
         ranks = ranks_of(random, np.full(per_minute // 2, accuracy))
         monitor.update(ranks=ranks, now=START + 60 * first + 30 * half + 5, **keywords)
     return first + len(accuracies) // 2
-
-
-def run_unguarded(n, hits, rate, stake):
-    """The cells after each bucket of n cases, for (buckets, streams) hits and a known rate."""
-    streams, rule = hits.shape[1], Rule(0.0, 0.0, 0.0, guarded=False)
-    cells, given = np.zeros((streams, 1), CELL), np.full((streams, 1), rate)
-    cases, exact = np.full(streams, float(n)), np.full((streams, 1), np.inf)
-    step = Step(1.0, 1.0, 0.0, 1.0, stake, stake, 0.0, 0.0, 0.0, 0.0, True, 1.0)
-    for bucket in hits:
-        advance(cells, cases, bucket.astype(float)[:, None], given, exact, rule, step)
-        yield cells[:, 0]

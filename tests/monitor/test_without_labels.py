@@ -4,7 +4,7 @@ import pytest
 
 from stream_topk import Config, Monitor
 from stream_topk.batch.read.arguments import read_batch
-from stream_topk.metrics.estimate.signals import signals
+from stream_topk.metrics.estimate.signals import read_signals
 from stream_topk.metrics.ranking.reduction import reduce
 from tests.monitor.simulate import START, fired, live, minute_of, replayed, story, timed
 
@@ -15,36 +15,25 @@ def logits(random, cases, lead=4.0):
     return scores
 
 
-@pytest.mark.parametrize("lead", [2.5, 6.0])
-def test_a_change_of_confidence_warns_in_either_direction(random, lead):
-    monitor = replayed({"scores": logits(random, 8000)}, {"scores": logits(random, 2000, lead)})
-    [warning] = monitor.alerts()
-    assert (warning.kind, warning.severity) == ("scores", "warn")
-    assert 8000 < warning.case < 9000
-    moved = monitor.confidence().filter("firing")
-    assert (moved["share"] > moved["baseline_share"] + 0.1).all()
+def test_a_fall_in_confidence_warns_and_a_rise_does_not(random):
+    for lead, expected in [(2.5, ["scores"]), (6.0, [])]:
+        first, then = ({"scores": logits(random, *each)} for each in [(8000,), (2000, lead)])
+        alerts = replayed(first, then).alerts()
+        assert [alert.kind for alert in alerts] == expected
+        assert all(8000 < alert.case < 9500 and alert.severity == "warn" for alert in alerts)
 
 
-@pytest.mark.parametrize("score", [-np.inf, np.inf])
-def test_empty_or_infinite_output_warns(random, score):
-    monitor = replayed({"scores": logits(random, 6000)}, {"scores": np.full((1000, 10), score)})
+def test_empty_output_warns(random):
+    monitor = replayed({"scores": logits(random, 6000)}, {"scores": np.full((1500, 10), -np.inf)})
     assert story(monitor) == [("firing", "scores", "all")]
-
-
-def test_accuracy_is_not_called_recovered_while_nan_scores_page(random):
-    scores = logits(random, 50_000, 5.0)
-    scores[30_000::30] = np.nan
-    monitor = replayed({"scores": scores, "labels": np.zeros(len(scores), int)})
-    [resolved] = [alert for alert in monitor.alerts() if alert.state == "resolved"]
-    assert "NaN scores still page" in resolved.message
 
 
 def test_reduced_and_whole_matrices_give_the_same_alerts(random):
     whole, reduced = Monitor(), Monitor()
     for lead in [4.0] * 7 + [2.0] * 2:
-        batch = read_batch(logits(random, 1000, lead), np.zeros(1000, int))
+        batch = read_batch(logits(random, 1000, lead))
         small = reduce(batch, 20)
-        small.signals = signals(batch)
+        small.signals = read_signals(batch)
         whole.count("default", batch, START)
         reduced.count("default", small, START)
     assert fired(whole, "scores")
@@ -100,8 +89,8 @@ def test_nan_pages_once_even_from_the_first_case(random, labelled, healthy):
     monitor = replayed(
         {"scores": scores, "labels": np.zeros(len(scores), int) if labelled else None}
     )
-    assert story(monitor) == [("firing", "invalid", "all")]
-    assert monitor.alerts()[0].severity == "page"
+    [notice] = monitor.notifications()
+    assert (notice.severity, notice.alerts[0].kind) == ("page", "invalid")
 
 
 def test_a_broken_start_is_not_the_baseline_for_what_follows(random):

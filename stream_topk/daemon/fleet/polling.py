@@ -2,20 +2,21 @@
 
 import asyncio
 import logging
-import time
 
 import aiohttp
 import msgspec
 
+from stream_topk.client import http
 from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.fleet import export
 from stream_topk.daemon.fleet.summing import FleetSum
-from stream_topk.database.owners import copied_streams
+from stream_topk.database.owners import copied_streams, own_streams
 from stream_topk.database.sqlite import Contents
 from stream_topk.errors import InputError, StoreError
 from stream_topk.settings.durations import seconds
 from stream_topk.store.shards import streams_to_copy
 from stream_topk.store.store import Store
+from stream_topk.throttle import Throttle
 
 LIVE, STALE, MISSING, DUPLICATE = "live", "stale", "missing", "duplicate"
 PATIENCE_SECONDS = 5
@@ -34,6 +35,8 @@ class Shard(msgspec.Struct):
     problem: str | None = "it has not answered yet"
     identity: str | None = None
     current_at: float | None = None
+    listen: str = ""
+    """Where its producers connect."""
 
 
 class Fleet:
@@ -41,30 +44,31 @@ class Fleet:
 
     def __init__(self, engine: Engine, store: Store) -> None:
         self._engine, self._identity = engine, store.identity
-        urls = dict.fromkeys(map(export.checked_url, engine.config.shards))
+        urls = dict.fromkeys(http.checked_url(url, "shards") for url in engine.config.shards)
         self._shards = [Shard(url) for url in urls]
         self._sum = FleetSum(engine.monitor, store)
         self._answers: dict[str, Contents] = {}
         self._asking: dict[str, asyncio.Task[export.Export]] = {}
-        self._was_complete = False
         self._shown: list[Shard] = []
         self._show()
         engine.warnings.append(self._warning)
+        engine.on_forget.append(self._forget)
 
     async def run(self) -> None:
         """Poll until cancelled."""
         engine = self._engine
-        poll = seconds(engine.config.shard_poll, "shard_poll")
-        async with export.session(seconds(engine.config.shard_timeout, "shard_timeout")) as client:
+        throttle = Throttle(
+            PAUSE_PER_SECOND_WORKED, seconds(engine.config.shard_poll, "shard_poll")
+        )
+        async with http.session(seconds(engine.config.shard_timeout, "shard_timeout")) as client:
             try:
                 while True:
                     answered = await self._ask(client)
-                    started = time.monotonic()
-                    if await engine.run(self._take_all, answered):
-                        engine.want_commit()
-                    self._show()
-                    worked = time.monotonic() - started
-                    await asyncio.sleep(max(poll, PAUSE_PER_SECOND_WORKED * worked))
+                    with throttle.working():
+                        if await engine.run(self._take_all, answered):
+                            engine.want_commit()
+                        self._show()
+                    await asyncio.sleep(throttle.remaining)
             finally:
                 for task in self._asking.values():
                     task.cancel()
@@ -94,10 +98,13 @@ class Fleet:
                 shard.status, shard.problem = STALE if shard.identity else MISSING, str(error)
             if before != (shard.status, shard.problem):
                 log.log(logging.WARNING if shard.problem else logging.INFO, "%r", _sentence(shard))
-        complete = all(shard.status in (LIVE, DUPLICATE) for shard in self._shards)
-        # A returning shard brings its backlog, which would pass for a change of mix.
-        judged, self._was_complete = complete and self._was_complete, complete
-        return self._sum.settle(now, judged)
+        return self._sum.settle(now)
+
+    def _forget(self, stream: str) -> None:
+        for shard in self._shards:
+            if shard.status == LIVE and stream in own_streams(self._answers[shard.url].parts):
+                raise InputError(f"shard {shard.url} still has it; forget it there first", "stream")
+        self._sum.forget(stream)
 
     def _take(
         self, shard: Shard, answer: export.Export | BaseException | None, holders: dict[str, str]
@@ -113,8 +120,8 @@ class Fleet:
             shard.status, shard.identity = DUPLICATE, contents.identity
             shard.problem = f"it has the same store as {holder}, which is counted once"
             return
-        self._sum.take(contents.identity, streams_to_copy(contents.parts))
-        shard.identity = contents.identity
+        self._sum.take(contents.identity, streams_to_copy(contents.parts), answer.version > 1)
+        shard.identity, shard.listen = contents.identity, answer.listen
         if answer.problem:
             raise ConnectionError(f"it is not accepting batches ({answer.problem})")
         shard.status, shard.problem = LIVE, None

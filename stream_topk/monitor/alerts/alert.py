@@ -69,9 +69,3 @@ class Notification(msgspec.Struct, kw_only=True):
     url: str | None = None
     annotation: str | None = None
     """These four and `number` are filled in by the outbox."""
-
-
-def stratum_phrase(by: str, stratum: str) -> str:
-    """A stratum as a reader would say it: "region = eu", "heavy_atoms >19"."""
-    is_range = stratum.startswith(("<=", ">", "(")) and stratum.endswith((*"0123456789", "]"))
-    return f"{by} {stratum}" if is_range else f"{by} = {stratum}"

@@ -8,7 +8,7 @@ import pytest
 from stream_topk import Config, Evaluator, InputError, Monitor
 from stream_topk.daemon.fleet.summing import FleetSum
 from stream_topk.metrics.evaluator import state_of
-from stream_topk.monitor import ledger
+from stream_topk.monitor.kinds.look import Look
 from stream_topk.store.shards import is_exported, streams_to_copy
 from stream_topk.store.store import Store
 from tests.monitor.simulate import START, fired, minute_of
@@ -56,15 +56,15 @@ class Aggregator:
     def close(self):
         self.store.close()
 
-    def poll(self, shards, now, complete=True):
+    def poll(self, shards, now):
         for name, shard in shards.items():
             shard.monitor.tick(now)
             self.total.take(name, shard.exported())
-        self.total.settle(now, complete)
+        self.total.settle(now)
         self.monitor.tick(now)
 
     def judged(self):
-        return self.monitor._watches["default"].judge.state.cells["accuracy"]["seen"][0, 0]
+        return Look(self.monitor._streams["default"], 0).n[0].sum()
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ def test_a_burst_that_one_poll_brings_is_judged_at_once(fleet, random, late, aft
         shard.monitor.update(scores, None if late else miss, ids=ids, now=START + 1)
         if late:
             shard.monitor.update_labels(ids, miss, now=START + 2)
-    fleet.poll(shards, START + 3)
+    fleet.poll(shards, START + 4)
     assert [alert.kind for alert in fired(fleet.monitor)] == ["accuracy"] * (after < 0.9)
 
 
@@ -140,36 +140,42 @@ def test_a_blip_is_not_lengthened_by_shards_that_answer_in_turn(fleet, random):
             seen[name] = shards[name].exported()
             for each in seen.items():
                 fleet.total.take(*each)
-            fleet.total.settle(START + 60 * minute + 6 + turn, complete=True)
+            fleet.total.settle(START + 60 * minute + 6 + turn)
     assert fleet.judged() == 18 * 4 * 90
     assert fired(fleet.monitor) == []
 
 
-def test_restarts_thinning_and_other_k_judge_each_case_once(fleet, monkeypatch):
-    monkeypatch.setattr(ledger, "MOST_ENTRIES", 4)
+def test_restarts_merged_buckets_and_other_k_judge_each_case_once(fleet):
     shard = Shard(k=(1, 3))
-    for minute in range(20):
+    for minute in range(150):
         shard.monitor.update(ranks=[1] * 40 + [2] * 10, now=START + 60 * minute + 5)
-        if minute in (2, 3, 15, 17):
+        if minute in (2, 3, 15, 140):
             fleet.poll({"a": shard}, START + 60 * minute + 6)
             fleet.restart()
             shard.restart(k=(1, 3))
-    fleet.poll({"a": shard}, now := START + 60 * 21)
-    assert sum(map(bool, map(ledger.ledger_stream, shard.parts))) <= 4
-    assert fleet.judged() == 1000
+    fleet.poll({"a": shard}, now := START + 60 * 151)
+    assert fleet.judged() == 150 * 50
     shard.restart(k=(1, 2))
     shard.monitor.update(ranks=[1] * 40 + [2] * 10, now=now)
     fleet.poll({"a": shard}, now + 70)
-    assert fleet.judged() == 1050
-    learned = fleet.monitor._watches["default"].judge.state.cells["accuracy"][0, 0]
-    assert learned["learned_hits"] / learned["learned_n"] == pytest.approx(0.8)
+    assert fleet.judged() == 151 * 50
+    assert fleet.monitor.watch_status()["baseline"].to_list() == pytest.approx([0.8])
     shard.restart(k=(2,))
     shard.monitor.update(ranks=[1], now=now + 80)
     with pytest.raises(InputError, match=r"k.*\(2,\).*\(1,\)"):
         fleet.poll({"a": shard}, now + 150)
 
 
-def test_cohorts_of_an_outage_are_no_drift_when_they_ripen_after_it(fleet, random):
+def test_a_shard_of_the_first_release_is_judged_by_its_growth(fleet, random):
+    shard = Evaluator(k=1, diagnose=True, estimate=True)
+    for minute in range(30):
+        shard.update(ranks=ranks(random, 500, 0.9 if minute < 22 else 0.5))
+        fleet.total.take("old", {"default": state_of(shard).all_parts()}, has_buckets=False)
+        fleet.total.settle(START + 60 * minute)
+    assert [alert.kind for alert in fired(fleet.monitor)] == ["accuracy"]
+
+
+def test_an_outage_of_the_easier_shard_does_not_page_when_its_labels_come(fleet, random):
     shards, labels = {"easy": Shard(), "hard": Shard()}, {}
     for minute in range(40):
         now, ids, away = START + 60 * minute + 5, np.arange(300) + 300 * minute, 22 <= minute < 30
@@ -179,12 +185,12 @@ def test_cohorts_of_an_outage_are_no_drift_when_they_ripen_after_it(fleet, rando
                 labels[name, minute + 8] = ids, (random.random(300) >= accuracy).astype(int)
             if (name, minute) in labels:
                 shards[name].monitor.update_labels(*labels[name, minute], now=now)
-        fleet.poll({"hard": shards["hard"]} if away else shards, now, not away)
+        fleet.poll({"hard": shards["hard"]} if away else shards, now)
     assert fleet.judged() > 8000
-    assert fired(fleet.monitor) == []
+    assert fired(fleet.monitor, "accuracy") == []
 
 
-def alerts_after(fleet, later, complete=True):
+def alerts_after(fleet, later):
     """20 minutes with an easy and a hard region, a shard each; then as long of `later`."""
     random, shards = np.random.default_rng(0), {"easy": Shard(), "hard": Shard()}
     for minute in range(40):
@@ -193,7 +199,7 @@ def alerts_after(fleet, later, complete=True):
             shards[name].monitor.update(
                 ranks=ranks(random, 500, accuracy), by={"region": name}, now=now
             )
-        fleet.poll({name: shards[name] for name in rates}, now, complete or minute < 20)
+        fleet.poll({name: shards[name] for name in rates}, now)
     return {(alert.kind, alert.stratum) for alert in fleet.monitor.alerts()}
 
 
@@ -201,13 +207,20 @@ def test_a_drop_on_one_shard_pages(fleet):
     assert ("accuracy", "easy") in alerts_after(fleet, {"easy": 0.7, "hard": 0.5})
 
 
-@pytest.mark.parametrize("later", [{"hard": 0.5}, {}])
-@pytest.mark.parametrize("known_missing", [True, False])
-def test_a_missing_shard_is_no_drift_though_the_same_counts_otherwise_are(
-    fleet, later, known_missing
-):
-    found = {kind for kind, _ in alerts_after(fleet, later, complete=not known_missing)}
-    assert found == (set() if known_missing else {"accuracy", "mix"} if later else {"silence"})
+@pytest.mark.parametrize(("hard", "pages"), [(0.5, set()), (0.0, {"all", "hard"})])
+def test_with_a_shard_down_only_a_drop_in_the_other_pages(fleet, hard, pages):
+    found = alerts_after(fleet, {"hard": hard})
+    assert {stratum for kind, stratum in found if kind == "accuracy"} == pages
+
+
+def test_rows_keep_their_order_whichever_shard_names_a_stratum_first(fleet):
+    shards = {"a": Shard(), "b": Shard()}
+    for name, lab in [("b", "m"), ("a", "z"), ("a", "c")]:
+        shards[name].monitor.update(ranks=[1], by={"lab": lab}, now=START)
+        fleet.poll(shards, START)
+        fleet.restart()
+    names = state_of(fleet.monitor.evaluator()).strata.names
+    assert [stratum for by, stratum in names if by == "lab"] == ["m", "z", "c"]
 
 
 def test_a_wiped_shard_adds_to_its_old_counts_and_other_settings_are_refused(fleet):
@@ -215,8 +228,8 @@ def test_a_wiped_shard_adds_to_its_old_counts_and_other_settings_are_refused(fle
     for identity, ranks in [("old", [1]), ("old", [1, 1]), ("new", [1, 1, 1])]:
         (shard := Evaluator()).update(ranks=ranks)
         total.take(identity, {"default": state_of(shard).all_parts()})
-        total.settle(START, complete=True)
+        total.settle(START)
     with pytest.raises(InputError, match="ties"):
         total.take("new", {"default": state_of(Evaluator(ties="first")).all_parts()})
-    assert not total.settle(START, complete=True)
+    assert not total.settle(START)
     assert monitor.evaluator().snapshot()["n"].to_list() == [5]

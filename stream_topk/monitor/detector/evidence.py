@@ -1,0 +1,92 @@
+"""How strongly one window of a row speaks against a bound."""
+
+import math
+
+from stream_topk.batch.batch import Array
+from stream_topk.kernels.jit import step
+from stream_topk.monitor.detector.normal import CASES, GOOD, MINUTES, STOP, N
+from stream_topk.monitor.detector.tuning import BASELINE_WEIGHT, FEWEST_CASES, TRIMMED_SHARE
+
+
+@step
+def divergence(rate: float, other: float) -> float:
+    """Kullback-Leibler, between two coins."""
+    other = min(max(other, 1e-9), 1 - 1e-9)
+    rate = min(max(rate, 1e-12), 1 - 1e-12)
+    return rate * math.log(rate / other) + (1 - rate) * math.log((1 - rate) / (1 - other))
+
+
+@step
+def evidence(n: float, bad: float, bound: float, normal_n: float) -> float:
+    """The log-likelihood ratio for a rate below a bound, which rests on `normal_n` trials."""
+    if n <= 0 or bound <= 0 or bad <= n * (1 - bound):
+        return 0.0
+    rate = 1 - bad / n
+    if normal_n == math.inf:
+        return n * divergence(rate, bound)
+    normal_n *= BASELINE_WEIGHT
+    pooled = (n * rate + normal_n * bound) / (n + normal_n)
+    return n * divergence(rate, pooled) + normal_n * divergence(bound, pooled)
+
+
+@step
+def lasting_evidence(
+    sums: Array, start: int, stop: int, n: float, bound: float, normal_n: float, blip: int
+) -> float:
+    """The evidence of a window of `n` expected trials, unless its worst minutes are most of it."""
+    seen, cases = sums[stop, N] - sums[start, N], sums[stop, CASES] - sums[start, CASES]
+    bad = seen - sums[stop, GOOD] + sums[start, GOOD]
+    whole = evidence(n, bad, bound, normal_n)
+    if not whole or sums[stop, MINUTES] - sums[start, MINUTES] <= blip:
+        return 0.0
+    # The three largest excesses of failures that a single minute can hold, each with its trials.
+    first = second = third = (0.0, 0.0)
+    for m in range(start, stop):
+        size, minutes = sums[m + 1, N] - sums[m, N], sums[m + 1, MINUTES] - sums[m, MINUTES]
+        failed = size - sums[m + 1, GOOD] + sums[m, GOOD]
+        if n > seen:
+            size = (sums[m + 1, CASES] - sums[m, CASES]) * n / cases
+        excess = failed - size * (1 - bound)
+        for _ in range(min(blip, int(minutes))):
+            minute = (
+                excess if minutes == 1 else min(excess, size / minutes * bound),
+                size / minutes,
+            )
+            if minute[0] <= third[0]:
+                break
+            excess, third = excess - minute[0], minute
+            if third[0] > second[0]:
+                second, third = third, second
+            if second[0] > first[0]:
+                first, second = second, first
+    worst = (first, second, third)
+    for place in range(blip):
+        n, bad = n - worst[place][1], bad - worst[place][0] - worst[place][1] * (1 - bound)
+    return min(whole, evidence(n, bad, bound, normal_n) / TRIMMED_SHARE)
+
+
+@step
+def expected_trials(
+    sums: Array, start: int, stop: int, coverage: float, rate: float, dispersion: float
+) -> float:
+    """The trials that a window would have if its labels were as usual, and never fewer than it has.
+
+    Failures are counted against this, so the labels that are still out are all taken for hits.
+    "As usual" is the normal's coverage, or that of the stretch before if it looked like a fair
+    sample: then labels are only young or few, and not one-sided.
+    """
+    n, cases = sums[stop, N] - sums[start, N], sums[stop, CASES] - sums[start, CASES]
+    before = max(start - max(stop - start, 5), 0)
+    seen = sums[start, N] - sums[before, N]
+    if n < coverage * cases and seen >= FEWEST_CASES:
+        bad, due = seen - sums[start, GOOD] + sums[before, GOOD], seen * (1 - rate)
+        if bad > due + 2 * math.sqrt(dispersion * due * rate):
+            seen = (bad + 2 * math.sqrt(dispersion * bad)) / max(1 - rate, 1e-9)
+        coverage = min(coverage, seen / (sums[start, CASES] - sums[before, CASES]))
+    return max(n, coverage * cases)  # type: ignore[no-any-return]
+
+
+@step
+def elapsed_in(sums: Array, elapsed: Array, start: int, stop: int) -> float:
+    """The minutes that passed from a window's first bucket to its last."""
+    return elapsed[int(sums[stop, STOP])] - elapsed[int(sums[start + 1, STOP]) - 1]  # type: ignore[no-any-return]

@@ -1,0 +1,84 @@
+"""Every number of the detector that was chosen or fitted, with its unit and its reason.
+
+"Tolerances" are multiples of the `tolerance` setting, which is 2 points by default.
+"""
+
+# What counts as evidence.
+WINDOW_GROWTH = 1.25
+"""Each window is this many times as long as the one before, so one of them fits any drop well."""
+WINDOWS = 32
+"""At most so many windows end at one bucket. The budget is split over them."""
+BLIP_MINUTES = 3
+"""A window must still show the drop without its worst minutes."""
+TRIMMED_SHARE = 0.5
+"""The share of the threshold that it must then reach. All of it would slow thin streams."""
+BASELINE_WEIGHT = 2.5
+"""A baseline's trials count so many times. Its error is drawn once, not at every look."""
+SLOW_CADENCE = 30
+"""Minutes between batches from which one bad batch is no blip."""
+BRIEF_MINUTES = 4.0
+"""A window this long gets twice the tolerance, and longer ones less: accuracy wanders."""
+SUSPECT = 0.4
+"""The share of the threshold from which the status is no longer "fine"."""
+
+# What is normal.
+DAY = 1440.0
+"""Minutes that a baseline is learned over, so that it has seen every hour of the day."""
+LONGEST_GAP = 360.0
+"""Minutes that one gap in the traffic counts for, so that a stray timestamp is not a day."""
+HOUR, SHORTEST_HOUR = 45.0, 15.0
+"""Minutes in the stretches of which the lowest is the floor, and in the last of them."""
+FLOOR_SIGMAS = 2.0
+"""Standard errors that an hour is raised by, about what the lowest of 24 loses by chance."""
+DEEPEST_SWING = 3.0
+"""Tolerances that the floor may lie below the baseline. Anything deeper is not normal."""
+DRIFT_PER_HOUR, MOST_DRIFT = 0.2, 2.0
+"""Tolerances that a window may sink in the first day, when a daily swing looks like a decline."""
+FEWEST_CASES, FEWEST_BUCKETS = 20, 4
+"""A learned baseline is not used on less."""
+FAIR_CASES, FAIR_BUCKETS = 300, 10
+"""On less than this a stratum is still learning, though a collapse would page."""
+
+# Bursts.
+OUTLIER = 9.0
+"""One pair of buckets counts for at most this many times the dispersion so far: three sigmas."""
+FIRST_PAIRS = 12
+"""The dispersion rests on at least so many buckets, even if they lie inside the window."""
+CAUTION = 6.0
+"""Dispersion from m pairs is raised by CAUTION / m, since it may have been measured low."""
+
+# Late labels.
+MATURITIES = (0.0, 0.2, 0.5, 0.8, 0.95)
+"""Windows end at the newest buckets that have these shares of their usual labels."""
+MATURITY_LABELS = 30.0
+"""Labels that a bucket's share is read from, with those of the buckets before it if need be."""
+OUTAGE_MISSES = 7.0
+"""A stretch with no label, where so many misses were due, is an outage and is left out."""
+
+# The traffic mix, and new strata.
+PRIOR_CASES = 50.0
+"""A stratum's difficulty is drawn towards that of its siblings as if by so many cases."""
+SAME_SHIFT = 0.25
+"""Two `by` names whose mixes cost the same to within this share are taken to show one shift."""
+LARGEST_SHIFT = 5.0
+"""Tolerances that the mix may cost beyond its hardest normal hour before the total pages."""
+NEWCOMER_MARGIN, NEWCOMER_SPREADS = 5.0, 2.0
+"""A new stratum pages this many tolerances, or standard deviations if more, below its siblings."""
+FIRST_DAY_FACTOR = 2.0
+"""That margin is so much wider in the first day, when most of the traffic is new."""
+NEWCOMER_SURPRISE = 16.0
+"""Minus the logarithm of the chance that a stratum which was merely rare had not been seen."""
+SETTLED_MINUTES = 30
+"""Strata that appear before this, and before `learn` cases, were there from the start."""
+
+# The life of an incident.
+WORSE_FACTOR, WORSE_TOLERANCES = 2.0, 2.5
+"""A loss pages again when it has grown by this factor, and by this many tolerances."""
+CALM_MINUTES, LONGEST_CALM = 30.0, 240.0
+"""Minutes of recovery that close an incident. They double with each relapse after the first."""
+RELAPSE_MINUTES = 180.0
+"""An incident that opens so soon after the last one closed is a relapse."""
+RECOVERY_EVIDENCE = 8.0
+"""Log-likelihood against a lasting drop that closes an incident: four sigmas."""
+QUIET_CASES = 10.0
+"""A stratum's traffic has ended when so many cases were due over CALM_MINUTES, and none came."""

@@ -1,0 +1,294 @@
+"""The verdict on each row of a rate: a pure function of its counts by bucket.
+
+One row at 1,000 cases a minute, whose accuracy fell from 0.90 to 0.70 four minutes ago:
+
+1. Windows of 1, 2, 3, ... buckets end at the newest bucket with labels. Where labels come late,
+   more windows end at the newest buckets that have a fifth, half or nearly all of their usual ones.
+2. Each window is held against the normal before it: its lowest hour, moved by what the traffic
+   mix explains, less the tolerance. For the last four minutes that bound is 0.86.
+3. Their evidence is 4,000 KL(0.70, 0.86) = 340, divided by the dispersion. Without the worst three
+   minutes a quarter is left, which is over half of the threshold of 16. So the row has fallen.
+4. While its incident is open, the same windows are held against a bound twice as far down, and
+   the newest 30 minutes are tested for a recovery.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stream_topk.batch.batch import Array
+from stream_topk.kernels.jit import bare_kernel, step
+from stream_topk.monitor.detector.evidence import (
+    elapsed_in,
+    evidence,
+    expected_trials,
+    lasting_evidence,
+)
+from stream_topk.monitor.detector.normal import (
+    BUCKET_SIZE,
+    CASES,
+    DISPERSION,
+    FIRST_HOUR,
+    GOOD,
+    HARDEST_MIX,
+    MINUTES,
+    NORMAL_CASES,
+    NORMAL_ELAPSED,
+    NORMAL_GOOD,
+    NORMAL_MINUTES,
+    NORMAL_N,
+    NORMAL_SHIFT,
+    PENDING,
+    SHIFT,
+    STOP,
+    WORST_HOUR,
+    N,
+    Rule,
+    Series,
+    floor,
+    gather,
+    hours,
+    measure_dispersion,
+    tolerance,
+)
+from stream_topk.monitor.detector.tuning import (
+    BRIEF_MINUTES,
+    DAY,
+    DRIFT_PER_HOUR,
+    FEWEST_CASES,
+    FIRST_PAIRS,
+    LARGEST_SHIFT,
+    MATURITIES,
+    MATURITY_LABELS,
+    MOST_DRIFT,
+    RECOVERY_EVIDENCE,
+    SUSPECT,
+    WINDOW_GROWTH,
+    WORSE_FACTOR,
+    WORSE_TOLERANCES,
+)
+
+GIVEN = np.dtype(
+    [
+        ("rate", "f8"),  # a configured baseline, or a level that the row must stay near
+        ("n", "f8"),  # the trials behind `rate`: infinite if it is exact, and 0 if there is none
+        ("margin", "f8"),  # if not 0, `rate` is such a level: allow this much, and learn as well
+        ("coverage", "f8"),  # against `rate`, take this share of the cases to be labelled in time
+        ("habit", "f8"),  # a failure rate that has proved harmless
+        ("excused", "f8"),  # a cost of the mix that is never too large
+        # The rest describe an open incident.
+        ("calm", "f8"),  # minutes that a recovery must last; 0 without an incident
+        ("told", "f8"),  # the loss that was last notified
+        ("after", "f8"),  # the first bucket since then
+        ("fired_coverage", "f8"),  # the coverage at which the drop showed
+        ("lenient", "f8"),  # the trouble that it echoed is over, so it needs no proof of its own
+    ]
+)
+VERDICT = np.dtype(
+    [
+        *[(name, "f8") for name in ("rate", "normal_n", "minutes", "coverage", "floor", "noise")],
+        ("doubt", "f8"),  # the strongest evidence, as a share of the threshold
+        # The window that shows the drop best: buckets, counts, and what it was held against.
+        *[(name, "i4") for name in ("start", "stop")],
+        *[
+            (name, "f8")
+            for name in ("n", "good", "due", "cases", "baseline", "shift", "dispersion")
+        ],
+        ("calm_from", "i4"),  # one more than the bucket from which it has recovered
+        ("blip", "i4"),  # one more than a bucket that is too bad to learn from
+        *[(name, "?") for name in ("by_given", "worse", "still_high")],
+    ],
+    align=True,
+)
+NORMALS_ONLY, DROPS, IN_FULL = range(3)
+
+
+@bare_kernel
+def judge(
+    series: Series,
+    rule: Rule,
+    carried: Array,
+    given: Array,
+    verdicts: Array,
+    sums: Array,
+    depth: int,
+) -> None:
+    """Fill `verdicts` (columns, rows), and fold the oldest buckets into `carried`."""
+    for column in range(verdicts.shape[0]):
+        for row in range(verdicts.shape[1]):
+            verdict, kept, facts = verdicts[column, row], carried[column, row], given[column, row]
+            entries, spent, learned, folded = gather(series, rule, column, row, kept, sums)
+            sums[0, DISPERSION] = 0.0  # not measured until some window needs it
+            n, folded = sums[learned, NORMAL_N], min(folded, learned)
+            if n > 0:
+                verdict.rate, verdict.normal_n = sums[learned, NORMAL_GOOD] / n, n
+                verdict.minutes = sums[learned, NORMAL_MINUTES]
+                verdict.coverage = n / sums[learned, NORMAL_CASES]
+                if depth != DROPS:
+                    verdict.noise = _noise(sums, entries, entries) if depth == IN_FULL else 1.0
+                    worst, first, _ = hours(sums, kept, learned, verdict.noise)
+                    verdict.floor = floor(sums, learned, worst, first, rule.most)
+            if depth != NORMALS_ONLY and entries > spent:
+                _look(series, rule, sums, kept, facts, verdict, row, entries, spent, learned)
+            if folded:
+                found = hours(sums, kept, folded, _noise(sums, entries, entries))
+                kept[WORST_HOUR], kept[FIRST_HOUR], kept[HARDEST_MIX] = found
+                for field in range(N):
+                    kept[field] = sums[folded, field]
+
+
+@step
+def _noise(sums: Array, entries: int, start: int) -> float:
+    if not sums[0, DISPERSION]:
+        measure_dispersion(sums, entries)
+    return sums[min(max(start, FIRST_PAIRS), entries), DISPERSION]  # type: ignore[no-any-return]
+
+
+@step
+def _look(
+    series: Series,
+    rule: Rule,
+    sums: Array,
+    carried: Array,
+    given: Any,
+    verdict: Any,
+    row: int,
+    entries: int,
+    spent: int,
+    learned: int,
+) -> None:
+    threshold = rule.stratum_threshold if row else rule.total_threshold
+    coverage = verdict.coverage or sums[entries, N] / sums[entries, CASES]
+    after, best, stop, last = spent, 0.0, entries, -1
+    for entry in range(spent + 1, entries + 1 if given.calm else 0):
+        after = entry if sums[entry, STOP] <= given.after else after
+    for maturity in MATURITIES:
+        stop = _mature(sums, spent, stop, maturity * coverage)
+        if stop == last or stop <= spent:
+            continue
+        if last >= 0 and last == entries:
+            threshold += math.log(len(MATURITIES))
+        last, length, start, calm = stop, 0, stop, given.calm
+        while start > spent:
+            length = max(length + 1, int(length * WINDOW_GROWTH))
+            start = max(stop - length, spent)
+            n, normal = sums[stop, N] - sums[start, N], min(start, learned)
+            bad, normal_n = n - sums[stop, GOOD] + sums[start, GOOD], sums[normal, NORMAL_N]
+            usable = (
+                normal_n >= FEWEST_CASES and sums[normal, NORMAL_MINUTES] >= rule.fewest_buckets
+            )
+            configured = given.n > 0 and not given.margin
+            if not (usable or given.n):
+                continue
+            rate = sums[normal, NORMAL_GOOD] / normal_n if usable else given.rate
+            shift = (sums[stop, SHIFT] - sums[start, SHIFT]) / n
+            shift -= sums[normal, NORMAL_SHIFT] / normal_n if usable else 0.0
+            allowed = tolerance(rule, given.rate if configured else rate)
+            fixed = given.rate - (given.margin - min(shift, 0.0) if given.margin else allowed)
+            highest = fixed if configured else max(rate + max(shift, 0.0) - allowed, fixed)
+            watched = calm > 0 and start >= after
+            if not watched and bad - n * (1 - highest) < math.sqrt(bad * (n - bad) / n):
+                continue  # nearly every window ends here, within one standard error of the bound
+
+            minutes = sums[stop, MINUTES] - sums[start, MINUTES]
+            passed = elapsed_in(sums, series.elapsed, start, stop)
+            noise, bound = _noise(sums, entries, start), 0.0
+            # Noise that a whole minute shares grows with its size; that of repeated cases does not.
+            growth = n / minutes / sums[min(max(start, FIRST_PAIRS), entries), BUCKET_SIZE]
+            noise += max(noise - 2, 0.0) * max(growth - 1, 0.0)
+            margin, unit = allowed * BRIEF_MINUTES / max(minutes, passed), rule.most
+            if usable:
+                unit = allowed if rule.relative else unit
+                worst, first, hardest = hours(sums, carried, normal, noise)
+                level = floor(sums, normal, worst, first, unit)
+                young = sums[normal, NORMAL_ELAPSED] < DAY
+                bound = min(level + shift, rate) if row else level + shift
+                if not row:
+                    most = unit * (LARGEST_SHIFT + MOST_DRIFT * young) + given.excused
+                    bound = max(bound, level + hardest - most)
+                bound -= allowed
+                if young and not configured:
+                    margin += unit * min(DRIFT_PER_HOUR * passed / 60, MOST_DRIFT)
+            if given.habit:
+                bound, fixed = min(bound, 1 - given.habit), min(fixed, 1 - given.habit)
+            bound = min(bound, fixed) if configured else bound
+
+            cases = sums[stop, CASES] - sums[start, CASES]
+            usual = normal_n / sums[normal, NORMAL_CASES] if usable else coverage
+            due = expected_trials(sums, start, stop, usual, rate, noise)
+            at_most = n + sums[stop, PENDING] - sums[start, PENDING]
+            due_given = max(due, min(cases * given.coverage, at_most))
+            found = lasting_evidence(sums, start, stop, due, bound - margin, normal_n, rule.blip)
+            whole = evidence(due, bad, bound - margin, normal_n)
+            limit = fixed - (margin if configured else 0.0)
+            by_given = lasting_evidence(sums, start, stop, due_given, limit, given.n, rule.blip)
+            held = configured or by_given > found or not usable
+            if by_given > found:
+                found, whole, due = by_given, evidence(due_given, bad, limit, given.n), due_given
+            if length == 1 and stop <= learned and whole > threshold * noise:
+                verdict.blip = sums[stop, STOP]
+            doubt, worse = found / noise / threshold, False
+
+            if watched:
+                top = max(bound, fixed)
+                level = top + (given.margin if fixed > bound and given.margin else allowed)
+                further = max(WORSE_FACTOR * given.told, given.told + WORSE_TOLERANCES * unit)
+                # Past half of the rate a loss cannot double, so what is left halves instead.
+                lower = max(
+                    level - further, min((level - given.told) / 2, level - given.told - unit)
+                )
+                weight = given.n if held else normal_n
+                worse = lasting_evidence(sums, start, stop, due, lower, weight, rule.blip) > (
+                    threshold * noise
+                )
+                if length <= rule.blip + 2 and level - 1 + bad / n > given.told / 2:
+                    verdict.still_high = True
+                if max(minutes, passed) >= calm and length > rule.blip and not verdict.calm_from:
+                    calm *= 1.5
+                    good = n - bad
+                    # Now the labels that are still out are taken for misses.
+                    owed = cases * given.fired_coverage
+                    owed = max(n, owed - 2 * math.sqrt(owed * (1 - given.fired_coverage)))
+                    noise_then = min(noise, _noise(sums, entries, after))
+                    if _recovered(good / owed, owed / noise_then, top, level, allowed, given):
+                        verdict.calm_from = sums[start + 1, STOP]
+
+            # The window that is reported is the likeliest among the most telling.
+            score = whole / noise + 1e12 * (worse * 2 + (doubt >= 1) + (doubt >= SUSPECT))
+            verdict.doubt = max(verdict.doubt, doubt)
+            if score > best:
+                best, verdict.worse, verdict.by_given = score, worse, held
+                verdict.start, verdict.stop = sums[start + 1, STOP] - 1, sums[stop, STOP]
+                verdict.n, verdict.good, verdict.cases = n, n - bad, cases
+                verdict.baseline = given.rate if held else rate
+                verdict.shift, verdict.dispersion, verdict.due = shift, noise, due
+
+
+@step
+def _mature(sums: Array, spent: int, stop: int, coverage: float) -> int:
+    """The newest entry up to `stop` that has about this coverage."""
+    start = stop - 1
+    while stop > spent:
+        start = min(start, stop - 1)
+        while start > 0 and coverage * (sums[stop, CASES] - sums[start, CASES]) < MATURITY_LABELS:
+            start -= 1
+        due = coverage * (sums[stop, CASES] - sums[start, CASES])
+        if sums[stop, N] - sums[start, N] >= due - math.sqrt(due * (1 - coverage)):
+            break
+        stop -= 1
+    return stop
+
+
+@step
+def _recovered(
+    rate: float, n: float, bound: float, level: float, allowed: float, given: Any
+) -> bool:
+    """Whether a rate is back above its bound, and clearly above where a lasting drop would be."""
+    error = math.sqrt(max(bound * (1 - bound), 1e-4) / n)
+    if given.lenient:
+        return rate >= max(bound - 2 * error, level - given.told / 2)
+    loss = max(min(WORSE_TOLERANCES * allowed, 0.8 * given.told), given.told / 2)
+    lasting = min(level - loss, bound - allowed / 2)
+    clear = evidence(n, n * rate, 1 - max(lasting, 0.0), math.inf) >= RECOVERY_EVIDENCE
+    return clear and rate >= bound + max(allowed / 2 - error, 0.0)

@@ -1,0 +1,116 @@
+"""`labels`: fewer cases get a label than usual, or predictions or labels are being discarded.
+
+Coverage is compared at equal age: the share of cases that had a label after ten minutes with the
+share that usually has, and likewise for longer waits. So slow labels raise nothing, and labels
+that stop are noticed as soon as they were due.
+"""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from stream_topk.monitor import flow, history
+from stream_topk.monitor.alerts.incidents import Change, Track
+from stream_topk.monitor.buckets import HITS, LABEL_AGES, LATE, SECOND
+from stream_topk.monitor.kinds.look import Kind, Look, Words, duration
+from stream_topk.monitor.kinds.rates import COVERAGE, Drop, Rate, follow, judged
+
+RATE = Rate(
+    "labels",
+    "coverage",
+    COVERAGE,
+    "Labels are arriving as usual again.",
+    0.3,
+    (0.05, 0.0, 0.05),
+    True,
+    0,
+    60,
+)
+FEWEST_DISCARDS, DISCARDED_SHARE = 10, 0.02
+UNMATCHED_MINUTES = 10
+"""How long labels may wait for their cases before they count as unmatched."""
+DISCARDS = {
+    "repeated": (
+        flow.REPEATED,
+        "predictions were discarded because their ids had been sent before",
+        "If two models score the same ids, send each with its own stream=.",
+    ),
+    "conflicting": (
+        flow.CONFLICTING,
+        "labels were discarded because their cases had another label already",
+        "To correct a label, send it with replace=True.",
+    ),
+    "evicted": (
+        flow.EVICTED,
+        "waiting cases or labels were dropped before they were matched",
+        "Raise max_waiting, or look for damaged files in the daemon's health.",
+    ),
+    "unmatched": (
+        flow.UNMATCHED,
+        "labels match no prediction",
+        "Check their ids, and that they are sent with the same stream= as their predictions.",
+    ),
+}
+
+
+def _judge(look: Look) -> list[Change]:
+    late, size = look.counts[LATE + 1 : HITS], look.history.size
+    if not (
+        look.fold or look.open("coverage") or late[:, 0].any() or (look.n[0] < look.cases[0]).any()
+    ):
+        look.stream.suspects.pop("coverage", None)
+        return []
+    in_time = look.n - late[::-1].cumsum(0)[::-1]
+    stops = np.full(len(LABEL_AGES), size)
+    if not look.stream.replay:
+        arrived = np.maximum.accumulate(look.history.stops + look.history.index[history.LAG, :size])
+        stops = arrived.searchsorted(look.now * SECOND - np.array(LABEL_AGES), side="right")
+        # Where labels have always come with their cases, there is nothing to wait for.
+        stops[0] = stops[0] if look.pending[0].any() or look.counts[LATE:HITS, 0].any() else size
+    verdicts = judged(look, RATE, look.cases[None], in_time, stops=stops)
+    return follow(look, RATE, verdicts, lambda drop: _describe(look, drop))
+
+
+def _describe(look: Look, drop: Drop) -> tuple[Words, dict[str, Any]]:
+    within = f" within {duration(LABEL_AGES[drop.column] / SECOND)}" * (not look.stream.replay)
+    advice = "Accuracy cannot be trusted until they return."
+    span = slice(drop.verdict["start"], drop.verdict["stop"])
+    if n := look.n[drop.row, span].sum():
+        accuracy = look.hits[0, drop.row, span].sum() / n
+        advice = f"These read {accuracy:.1%} at top-{look.config.k[0]}, which may be one-sided."
+    words = Words(
+        f"{drop.current:.1%} of cases labelled, from {drop.baseline:.1%}",
+        f"Labels came{within} for {drop.share()}, where {drop.baseline:.1%} is usual",
+        advice,
+    )
+    return words, drop.figures(signal="coverage")
+
+
+def _listen(look: Look) -> list[Change]:
+    state, changes = look.state.flow, []
+    for signal, (counter, what, advice) in DISCARDS.items():
+        incident = look.open(signal).get(0)
+        if not state.lifetime[counter] and not incident:
+            continue
+        steps = state.recent(look.now, counter)
+        lost = sum(steps)
+        if counter == flow.UNMATCHED:
+            # Only what has waited throughout the last minutes. Without any case, one is enough.
+            minutes = UNMATCHED_MINUTES if look.state.pace.seen else 1
+            lately = state.recent(look.now, counter, minutes + 1)
+            lost = min(accumulate(lately, initial=lost - sum(lately)))
+        sent = sum(state.recent(look.now, flow.CASES if counter == flow.REPEATED else flow.LABELS))
+        serious = lost >= max(FEWEST_DISCARDS, DISCARDED_SHARE * sent) / (2 if incident else 1)
+        if incident and not serious and look.state.pace.seen:
+            changes.append(look.closed(incident, f"No more {what.split()[0]} are being lost."))
+        elif serious and not incident:
+            words = Words(f"{lost:,} {what}", f"In the last hour {lost:,} {what}", advice)
+            track = Track(look.time - len(steps) * 60 * SECOND, look.time)
+            changes.append(look.opened("labels", signal, 0, track, words, signal=signal, n=lost))
+    return changes
+
+
+KIND = Kind(
+    "Labels or predictions are going missing {where}", ("coverage", *DISCARDS), _judge, _listen, 2
+)

@@ -1,0 +1,1 @@
+"""The monitor's state as named byte strings, of which only the changed ones are written."""
