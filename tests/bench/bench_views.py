@@ -13,11 +13,16 @@ import polars as pl
 from stream_topk import Producer
 from stream_topk.cli.report import report
 from stream_topk.store.runs import read_history
-from tests.bench.timing import duration, race, row, table
+from tests.bench.timing import duration, race, row
 from tests.browsers import chromium
 from tests.daemons import PATIENCE, Daemon, overall, wait_until
 
 SIZES, MINUTES, CASES_PER_STRATUM = (1000, 10_000), 30, 1
+METHOD = (
+    "A daemon holds half an hour of simulated cases in every stratum. Updates are asked for "
+    "without a pause, so they include the rest that the daemon takes between them. No time "
+    "should grow faster than the strata do."
+)
 
 
 def fill(daemon, strata, random):
@@ -45,10 +50,10 @@ def opened(browser, url, last_chart):
 def measure(strata, folder, random):
     with Daemon(folder) as daemon:
         accuracy = fill(daemon, strata, random)
-        tiles = json.loads(daemon.get("/api/v1/view?window=all"))["panels"]["tiles"]
-        assert f"{accuracy:.1%}" in tiles
+        page = json.loads(daemon.get("/api/v1/view?window=all"))["html"]
+        assert f"{accuracy:.1%}" in page
         calls = {
-            "dashboard update, asked without a pause": lambda: daemon.get("/api/v1/view"),
+            "update the dashboard": lambda: daemon.get("/api/v1/view"),
             "write the HTML report": lambda: report(daemon.data, out=folder / "report.html"),
             "write the Markdown report": lambda: report(daemon.data, out=folder / "report.md"),
         }
@@ -70,7 +75,9 @@ def main(seed):
     random = np.random.default_rng(seed)
     with tempfile.TemporaryDirectory() as folder:
         small, large = (measure(size, Path(folder, str(size)), random) for size in SIZES)
-    table("Views", "Step", *(f"{size:,} strata" for size in SIZES), "Growth for 10x the strata")
+    print(f"\n### Dashboard and report\n\n{METHOD}\n")
+    row("Step", *(f"{size:,} strata" for size in SIZES), "Growth for 10x the strata")
+    row(*["---"] * 4)
     for name in small:
         row(name, duration(small[name]), duration(large[name]), f"{large[name] / small[name]:.1f}x")
 

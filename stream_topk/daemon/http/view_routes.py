@@ -11,6 +11,7 @@ from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.http.responses import json_response
 from stream_topk.store.runs import read_history
 from stream_topk.throttle import Throttle
+from stream_topk.views.markup import content_policy
 from stream_topk.views.scene import Scene
 from stream_topk.views.selection import Selection
 from stream_topk.views.terminal.screen import STATUS_PATH, status_of
@@ -18,15 +19,9 @@ from stream_topk.views.web import dashboard
 from stream_topk.views.web.assets import ASSET_TYPES, static_file
 from stream_topk.views.web.findings import Finder, Findings
 
-# Plotly sets styles inline, and they can load nothing from outside. No other site may frame the
-# page, since it could then lay its own picture over the buttons.
-_PAGE_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
-        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    ),
-    "Referrer-Policy": "same-origin",
-}
+# No other site may frame the page, since it could then lay its own picture over the buttons.
+_POLICY = content_policy("'self'", "'self' data:") + "; frame-ancestors 'none'"
+_PAGE_HEADERS = {"Content-Security-Policy": _POLICY, "Referrer-Policy": "same-origin"}
 
 
 def routes(engine: Engine) -> list[web.RouteDef]:

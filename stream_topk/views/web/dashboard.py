@@ -10,8 +10,10 @@ import polars as pl
 
 from stream_topk.monitor.status import FINE, LEVELS, UNKNOWN
 from stream_topk.settings.alerts import PAGE, WARN
+from stream_topk.settings.counting import MATCH_NAMES
 from stream_topk.settings.names import ALL
 from stream_topk.views import charts
+from stream_topk.views.molecules import are_molecules
 from stream_topk.views.scene import Row, Scene
 from stream_topk.views.selection import Paging
 from stream_topk.views.text import inert
@@ -22,6 +24,7 @@ from stream_topk.views.web.findings import Findings
 from stream_topk.views.web.intake import IntakeFacts
 from stream_topk.views.web.welcome import welcome
 
+_MISSES_TRIED = 12
 _TITLES = {PAGE: "PAGE", WARN: "Warning", UNKNOWN: "Unknown", FINE: "Fine"}
 _ICONS = {
     PAGE: ("#c43c00", "M16 7v11M16 25v.1"),
@@ -67,7 +70,7 @@ def view(
     html = templates.get_template("page.html").render(
         scene=scene,
         findings=findings,
-        molecules=str(scene.config.match).startswith("smiles"),
+        molecules=_has_molecules(scene, findings),
         past=past,
         clock=f"{datetime.fromtimestamp(scene.now, UTC):%H:%M:%S} UTC",
         paging_streams=[name for name in [*levels][1:] if levels[name] == PAGE],
@@ -109,6 +112,11 @@ def _figures(
         "by-k": charts.against_k(scene.focus),
         "ranks": charts.rank_shares(scene.bands),
     }
+
+
+def _has_molecules(scene: Scene, findings: Findings) -> bool:
+    misses = findings.why.misses[:_MISSES_TRIED] if findings.why else []
+    return scene.config.match in MATCH_NAMES or are_molecules(miss["label"] for miss in misses)
 
 
 def _scale(rows: list[Row]) -> tuple[float, float]:

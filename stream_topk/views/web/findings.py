@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
+from stream_topk.metrics.compare.rows import Comparison
 from stream_topk.metrics.diagnosis.record import Diagnosis, read_diagnosis
 from stream_topk.metrics.estimate.series import estimate_series
 from stream_topk.metrics.evaluator import Evaluator, state_of
@@ -40,6 +41,7 @@ class Findings(NamedTuple):
 
     why: Why | None = None
     estimates: pl.DataFrame | None = None
+    comparison: Comparison | None = None
 
 
 class Finder:
@@ -51,7 +53,10 @@ class Finder:
     def find(self, monitor: Monitor, scene: Scene) -> Findings:
         if not scene.focus:
             return Findings()
-        return Findings(self._why(monitor, scene), self._estimates(monitor, scene))
+        comparison = None
+        if scene.stream in scene.config.compare:
+            comparison = self._fresh(scene.config.compare, monitor.comparison.result)
+        return Findings(self._why(monitor, scene), self._estimates(monitor, scene), comparison)
 
     def _why(self, monitor: Monitor, scene: Scene) -> Why | None:
         evaluator, stream, now = monitor.evaluators[scene.stream], scene.stream, scene.now
