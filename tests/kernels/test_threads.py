@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 from stream_topk import Evaluator, InputError
+from stream_topk.batch.read.arguments import read_batch
 from stream_topk.kernels import threads
+from stream_topk.metrics.ranking.outcomes import rank
+from stream_topk.metrics.ranking.shortlists import shortlist
 
 
 @pytest.fixture(autouse=True)
@@ -61,3 +64,18 @@ def test_a_forked_child_has_threads_of_its_own():
     child.start()
     child.join()
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("answers", [1, 3])
+def test_lists_and_shortlists_are_the_same_when_shared(monkeypatch, answers):
+    def run():
+        kept = shortlist(batch, np.flatnonzero(np.arange(300) % 3), 20, None, False)
+        return rank(batch), kept.keys, kept.scores, kept.facts
+
+    random = np.random.default_rng(0)
+    lists = [random.integers(0, 40, length) for length in random.integers(0, 90, 300)]
+    scores = [random.integers(0, 30, len(each)).astype(np.float32) for each in lists]
+    batch = read_batch(scores, random.integers(0, 40, (300, answers)).squeeze(), lists)
+    alone = run()
+    monkeypatch.setattr(threads, "THREAD_BYTES", 100)
+    np.testing.assert_equal(run(), alone)
