@@ -118,7 +118,7 @@ def _nearly_ready(scores: Any, labels: Any) -> tuple[Batch, Shape] | None:
     if flat := type(scores) is np.ndarray and scores.ndim == 1:
         scores = scores[None]
     batch = _ready(scores, labels)
-    return batch and (batch, () if flat else (batch.size,))
+    return None if batch is None else (batch, () if flat else (batch.size,))
 
 
 def _read_cases(
