@@ -27,12 +27,12 @@ def forms(random):
 
 
 def send_all(address):
-    random, start = np.random.default_rng(0), time.time() - 3600
+    random, start = np.random.default_rng(0), time.time() - 3 * 3600
     by = {"text": random.choice(["a", "b"], CASES), "number": random.integers(3, size=CASES)}
     for reduce in (True, False):
         with Producer(address, reduce=reduce, stream=f"s{reduce}", timeout=1800) as producer:
             for number, (form, labels) in enumerate(forms(random)):
-                times = start + 300 * number + np.linspace(0, 300, CASES)
+                times = start + 1200 * number + np.linspace(0, 1200, CASES)
                 ids = [f"{number}-{case}" for case in range(CASES)]
                 producer.send(**form, labels=labels, by=by, time=times)
                 producer.send(**form, by=by, ids=ids)

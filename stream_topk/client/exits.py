@@ -17,9 +17,9 @@ from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
-    from stream_topk.client.courier import Courier
+    from stream_topk.client.dispatcher import Dispatcher
 
-couriers: "weakref.WeakSet[Courier]" = weakref.WeakSet()
+dispatchers: "weakref.WeakSet[Dispatcher]" = weakref.WeakSet()
 
 _RETRY_SECONDS = 0.002
 _forked = _exit_is_wrapped = False
@@ -39,8 +39,8 @@ def watch_worker() -> None:
 
 
 def _deliver(for_good: bool) -> None:
-    for courier in list(couriers):
-        courier.leave(for_good)
+    for dispatcher in list(dispatchers):
+        dispatcher.leave(for_good)
 
 
 def _deliver_and_exit(exit_at_once: Callable[[int], NoReturn], status: int) -> NoReturn:
@@ -51,7 +51,7 @@ def _deliver_and_exit(exit_at_once: Callable[[int], NoReturn], status: int) -> N
 
 
 def _deliver_and_terminate(number: int, _: object) -> None:
-    if any(courier.is_interrupted() for courier in list(couriers)):
+    if any(dispatcher.is_interrupted() for dispatcher in list(dispatchers)):
         # The call that was interrupted must end first, so have the signal come again.
         threading.Timer(_RETRY_SECONDS, os.kill, (os.getpid(), number)).start()
         return
@@ -67,8 +67,8 @@ def _start_afresh_in_child() -> None:
     global _forked
     _forked = True
     # What the parent holds is the parent's to deliver, and its sockets are dead here.
-    for courier in couriers:
-        courier.reset()
+    for dispatcher in dispatchers:
+        dispatcher.reset()
 
 
 atexit.register(_deliver, for_good=False)  # A later handler may still send.

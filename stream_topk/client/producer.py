@@ -1,4 +1,4 @@
-"""`Producer`: the calls that a model server makes. Its `Courier` does the waiting."""
+"""`Producer`: the calls that a model server makes. Its `Dispatcher` does the waiting."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from stream_topk.batch.answers import without_ignored
 from stream_topk.batch.batch import Batch
 from stream_topk.batch.device import flatten_scores
 from stream_topk.batch.read.arguments import read_batch, read_labels
-from stream_topk.client.courier import Courier
+from stream_topk.client.dispatcher import Dispatcher
 from stream_topk.client.keys import load_key
 from stream_topk.client.packing import LARGE_BYTES, NARROW_BYTES
 from stream_topk.client.send_queue import SendQueue
@@ -64,13 +64,13 @@ class Producer:
         self._arguments |= {"reduce": reduce, "stream": stream, "buffer_bytes": buffer_bytes}
         self._arguments["key"] = key
         settings = addresses, check_stream(stream), load_key(key), buffer_bytes, reduce
-        self._courier = Courier(partial(SendQueue, *settings), on_full == "block", timeout)
-        weakref.finalize(self, setattr, self._courier, "orphaned", True).atexit = False
+        self._dispatcher = Dispatcher(partial(SendQueue, *settings), on_full == "block", timeout)
+        weakref.finalize(self, setattr, self._dispatcher, "orphaned", True).atexit = False
 
     @property
     def dropped(self) -> int:
         """Cases that this process has discarded under `on_full="drop"`."""
-        return self._courier.dropped
+        return self._dispatcher.dropped
 
     def send(
         self,
@@ -84,39 +84,39 @@ class Producer:
         ids: Any = None,
     ) -> None:
         """Queue a batch, given as to `Evaluator.update`. The arrays may be reused at once."""
-        courier = self._courier
+        dispatcher = self._dispatcher
         if candidates is None and ranks is None and time is None:
-            with courier.lock:
-                queue = courier.queue
-                if courier.thread and queue and queue.take_unread(scores, labels, by, ids):
+            with dispatcher.lock:
+                queue = dispatcher.queue
+                if dispatcher.thread and queue and queue.take_unread(scores, labels, by, ids):
                     return
         batch = read_batch(scores, labels, candidates, ranks, by, time, ids, True)
         if not batch.size:
             return
-        queue, scores = courier.queue or courier.connected(), batch.scores
+        queue, scores = dispatcher.queue or dispatcher.connected(), batch.scores
         reducer, size = queue.reducer, 0 if scores is None else scores.nbytes
         if (
             reducer.terms is None
-            and not courier.waited_for_terms
+            and not dispatcher.waited_for_terms
             and _needs_terms(batch, reducer.enabled)
         ):
-            courier.wait_for_terms(queue)
+            dispatcher.wait_for_terms(queue)
         if (terms := reducer.terms) and terms.ignore_label is not None:
             batch = without_ignored(batch, terms.ignore_label)
         # On an accelerator, or sliced in 3-D: to flatten it would be to copy it.
         in_place = scores is not None and (type(scores) is not np.ndarray or scores.ndim > 2)
         if not in_place and MatrixBuffer.suits(batch):
-            with courier.lock:
+            with dispatcher.lock:
                 queue.coalescer.expect_more_like(batch)
         kind = reducer.kind_of(batch)
-        # The first of a kind is reduced here, so that the courier never has to wait for numba.
+        # The first of a kind is reduced here, so that the dispatcher never has to wait for numba.
         if kind is not None and (in_place or size > SMALL_BYTES or kind not in reducer.compiled):
             batch, size = reducer.reduce(batch), 0
             reducer.compiled.add(kind)
         else:
             flatten_scores(batch)
             batch.check_positions()
-        courier.submit(queue, batch, large=size >= LARGE_BYTES)
+        dispatcher.submit(queue, batch, large=size >= LARGE_BYTES)
 
     def send_labels(self, ids: Any, labels: Any, *, replace: bool = False) -> None:
         """Queue labels for cases sent, or still to be sent, with these ids.
@@ -125,7 +125,7 @@ class Producer:
         """
         batch = read_labels(ids, labels, replace).as_batch()
         if batch.size:
-            self._courier.submit(self._courier.connected(), batch, large=False)
+            self._dispatcher.submit(self._dispatcher.connected(), batch, large=False)
 
     def flush(self) -> None:
         """Return once all that was sent is durable.
@@ -133,11 +133,11 @@ class Producer:
         Raises `DeliveryError` after `timeout` seconds, while delivery goes on in the background.
         It also raises, once, if the daemon has refused a batch since the last flush.
         """
-        self._courier.flush()
+        self._dispatcher.flush()
 
     def close(self) -> None:
         """Flush, then disconnect. If the flush fails, what it could not deliver is given up."""
-        self._courier.close()
+        self._dispatcher.close()
 
     async def aflush(self) -> None:
         """`flush`, without holding up the event loop."""
@@ -186,6 +186,6 @@ _unpickled: dict[str, Producer] = {}
 
 def _producer_for(arguments: str) -> Producer:
     # A pool pickles a task's arguments for every task, and one connection must serve them all.
-    if arguments not in _unpickled or _unpickled[arguments]._courier.closed:
+    if arguments not in _unpickled or _unpickled[arguments]._dispatcher.closed:
         _unpickled[arguments] = Producer(**json.loads(arguments))
     return _unpickled[arguments]

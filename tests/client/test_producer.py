@@ -190,7 +190,7 @@ def test_large_messages_that_went_missing_are_sent_again_intact(tmp_path):
             if turn == 15:
                 daemon.engine.intake.problem = "not now"
             if turn == 20:
-                wait_until(lambda: producer._courier.queue.links[0].error)
+                wait_until(lambda: producer._dispatcher.queue.links[0].error)
                 daemon.engine.intake.problem = None
         producer.flush()
         rows = daemon.wait_for_cases(4000).filter(window="all", by="turn", k=1)
@@ -288,7 +288,7 @@ def test_subclasses_of_str_are_their_text(daemon, stream, copies):
 @pytest.mark.parametrize("form", ["ranks", "matrix", "waiting"])
 def test_a_send_of_many_messages_is_all_or_nothing(daemon, stream, monkeypatch, form):
     monkeypatch.setattr(packing, "PIECE_BYTES", 30_000)
-    monkeypatch.setattr("stream_topk.client.courier.LARGE_BYTES", 30_000)
+    monkeypatch.setattr("stream_topk.client.dispatcher.LARGE_BYTES", 30_000)
     scores, labels = matrix(5000, 100)
     send = {
         "ranks": {"ranks": np.arange(5000) % 7 + 1},

@@ -40,7 +40,7 @@ def test_a_batch_that_always_fails_holds_up_no_other_producer(tmp_path, monkeypa
     with Embedded(tmp_path) as daemon, Producer(daemon.address, timeout=PATIENCE) as other:
         cursed = Producer(daemon.address, stream="cursed", timeout=0)
         cursed.send(ranks=[1])
-        wait_until(lambda: "the daemon failed" in (cursed._courier.queue.links[0].error or ""))
+        wait_until(lambda: "the daemon failed" in (cursed._dispatcher.queue.links[0].error or ""))
         other.send(ranks=[1, 2])
         other.flush()
         with pytest.raises(DeliveryError, match=r"1 cases are not yet durable.*AssertionError"):

@@ -104,7 +104,7 @@ def test_forget_leaves_nothing_of_a_stream(tmp_path, monkeypatch, killed_before_
         daemon.start()
         wait_until(lambda: set(history_of(daemon.data)["stream"]) == {"kept"})
         assert len(list((daemon.data / "waiting").iterdir())) == 1
-        assert "retired" not in repr(read_contents(daemon.data).parts | {"monitor": None})
+        assert "retired" not in repr(read_contents(daemon.data).parts)
         send("retired", 1)
     for rows in (daemon.snapshot().filter(window="all"), history_of(daemon.data)):
         sums = rows.filter(k=1).group_by("stream").agg(pl.sum("n", "pending")).sort("stream")

@@ -35,7 +35,7 @@ class RefusedError(InputError, DeliveryError):
     """The daemon refused a batch, for the reason given. All other batches were counted."""
 
 
-class Courier:
+class Dispatcher:
     """Delivers one producer's batches. After a fork it starts again with a `new_queue`."""
 
     queue: SendQueue | None
@@ -50,7 +50,7 @@ class Courier:
             _wait_for_orphans(timeout)
         self.reset()
         self.connected().exchange()
-        exits.couriers.add(self)
+        exits.dispatchers.add(self)
         exits.watch_worker()
 
     def reset(self) -> None:
@@ -171,7 +171,7 @@ class Courier:
     def _start_thread(self, queue: SendQueue) -> None:
         self._gave_up = False
         exits.watch_worker()
-        thread = threading.Thread(target=self._deliver, name="stream-topk-courier", daemon=False)
+        thread = threading.Thread(target=self._deliver, name="stream-topk-dispatcher", daemon=False)
         try:
             thread.start()
             self.thread = thread
@@ -212,6 +212,6 @@ class Courier:
 
 def _wait_for_orphans(timeout: float) -> None:
     """A task that makes a producer each time it runs must not use up the process's files."""
-    threads = [each.thread for each in list(exits.couriers) if each.orphaned and each.thread]
+    threads = [each.thread for each in list(exits.dispatchers) if each.orphaned and each.thread]
     if len(threads) >= _MOST_ORPHANS:
         threads[0].join(timeout)
