@@ -18,9 +18,6 @@ from stream_topk.metrics.estimate.odds import (
     fill_odds,
     summarise,
 )
-from stream_topk.metrics.estimate.old_signals import SIGNALS as SIGNALS
-from stream_topk.metrics.estimate.old_signals import Sampler as Sampler
-from stream_topk.metrics.estimate.old_signals import signals as signals
 from stream_topk.metrics.ranking.device import device_summary
 from stream_topk.metrics.ranking.keys import stable_keys
 
