@@ -1,5 +1,6 @@
 """`stream-topk eval`."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -134,6 +135,8 @@ def _check_outputs(out: Path | None, csv: Path | None) -> None:
 def _tables(
     evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any, named: Any, distribution: bool
 ) -> Iterator["Table"]:
+    from stream_topk.metrics.diagnosis.record import against
+    from stream_topk.metrics.evaluator import state_of
     from stream_topk.views import tables, why_tables
 
     yield tables.snapshot_table(snapshot, evaluator.settings, named, evaluator.audit())
@@ -146,6 +149,11 @@ def _tables(
         moves = evaluator.explain(reference)
         if (moves := moves.filter(moves["by"] != ALL)).height:
             yield why_tables.explain_table(moves)
+        if reference.settings.diagnose:
+            why = against(state_of(evaluator), state_of(reference), time.time())
+            makers = why_tables.culprit_table, why_tables.confusion_table, why_tables.miss_table
+            frames = zip(makers, why.frames(), strict=True)
+            yield from (table_of(frame) for table_of, frame in frames if frame.height)
     if distribution:
         ranks = evaluator.rank_distribution()
         yield tables.frame_table(ranks.filter(ranks["cases"] > 0), "Rank of the answer")

@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import duckdb
 import numpy as np
 import polars as pl
+import pytrec_eval
 
 from stream_topk import evaluate
-from tests.bench.timing import duration, race, row, table
+from tests.bench.timing import duration, race, row, table, versus
 
 K = (1, 3, 5)
 PLACES = 20
@@ -48,15 +50,8 @@ def ours(path, **options):
     return rows.filter(by="all")["hits"].to_list()
 
 
-def by_explode(path):
-    right = pl.col("scores").filter(pl.col("candidates") == pl.col("label")).max()
-    rank = pl.when(right.is_not_null()).then(1 + (pl.col("scores") > right).sum())
-    entries = pl.scan_parquet(path).with_row_index().explode("candidates", "scores")
-    return hits_by_region(entries.group_by("index").agg(pl.col("region").first(), rank=rank))
-
-
-def by_join(path):
-    """The same without a group per case: filter the right entries, then count those above."""
+def lists_in_polars(path):
+    """The quickest query found: filter the right entries, then count the scores above."""
     entries = pl.scan_parquet(path).with_row_index()
     right = entries.explode("candidates", "scores").filter(pl.col("candidates") == pl.col("label"))
     joined = entries.join(right.select("index", right="scores"), on="index")
@@ -64,28 +59,106 @@ def by_join(path):
     return hits_by_region(joined.select("region", rank=above + 1))
 
 
+def long_in_polars(path):
+    """Parsing once, into memory, is quicker than any streaming query found."""
+    rows = pl.read_csv(path).lazy()
+    right = rows.filter(pl.col("candidates") == pl.col("label")).select("id", "region", right="scores")
+    above = rows.select("id", "scores").join(right.drop("region"), on="id")
+    ranks = above.group_by("id").agg(rank=(pl.col("scores") >= pl.col("right")).sum())
+    return hits_by_region(ranks.join(right, on="id"))
+
+
 def hits_by_region(ranks):
     hits = ranks.group_by("region").agg((pl.col("rank") <= k).sum().alias(str(k)) for k in K)
     return list(hits.collect().drop("region").sum().row(0))
 
 
-def against_polars(folder):
-    columns = ("Candidates", "eval", "Explode query", "Join query", "Only reading", "Of reading")
-    table("Parquet lists, 1,000,000 cases of 20 candidates, by region", *columns, "Target")
-    for name, text in [("integers", False), ("strings", True)]:
-        cases(1_000_000, text).write_parquet(path := folder / "lists.parquet")
-        assert ours(path, by="region") == by_explode(path) == by_join(path)
-        us, *peers, reading = race(
-            lambda path=path: ours(path, by="region"),
-            lambda path=path: by_explode(path),
-            lambda path=path: by_join(path),
-            lambda path=path: pl.read_parquet(path),
-            rounds=7,
-        )
-        met = min(peers) / us >= 2 or us / reading <= 1.3
-        target = "2x, or 1.3 of reading" + " **missed**" * (not met)
-        queries = [f"{duration(peer)}, {peer / us:.2f}x" for peer in peers]
-        row(name, duration(us), *queries, duration(reading), f"{us / reading:.2f}", target)
+def lists_in_duckdb(path):
+    return in_duckdb(
+        "select region, len(list_filter(scores, lambda s: s >= best)) as rank from"
+        f" (select *, scores[list_position(candidates, label)] as best from '{path}')"
+        " where best is not null"
+    )
+
+
+def long_in_duckdb(path):
+    return in_duckdb(
+        "select region, len(list_filter(scores, lambda s: s >= best)) as rank from"
+        " (select any_value(region) as region, list(scores) as scores,"
+        f" max(scores) filter (candidates = label) as best from '{path}' group by id)"
+        " where best is not null"
+    )
+
+
+def in_duckdb(ranks):
+    hits = ", ".join(f"count_if(rank <= {k})" for k in K)
+    rows = duckdb.sql(f"select {hits} from ({ranks}) group by region").fetchall()
+    return [sum(column) for column in zip(*rows, strict=True)]
+
+
+def against_queries(folder):
+    print("### Files, against hand-written queries\n")
+    print("Simulated cases of 20 candidates, by region. The queries check nothing, and ignore ties.")
+    table("", "File", "`evaluate`", "Polars", "DuckDB", "Target")
+    for name, count, text, long in [
+        ("Parquet, integer lists", 500_000, False, False),
+        ("Parquet, string lists", 500_000, True, False),
+        ("CSV, a row per candidate", 200_000, False, True),
+        ("CSV, a row per candidate, strings", 200_000, True, True),
+    ]:
+        frame, path = cases(count, text), folder / ("long.csv" if long else "lists.parquet")
+        if long:
+            frame.with_row_index("id").explode("candidates", "scores").write_csv(path)
+        else:
+            frame.write_parquet(path)
+        peers = (long_in_polars, long_in_duckdb) if long else (lists_in_polars, lists_in_duckdb)
+        calls = [partial(ours, path, by="region"), *(partial(peer, path) for peer in peers)]
+        assert calls[0]() == calls[1]() == calls[2]()
+        us, *theirs = race(*calls, rounds=3)
+        cells = [f"{duration(peer)}, {peer / us:.2f}x" for peer in theirs]
+        row(f"{name}, {count:,} cases", duration(us), *cells, "1x" + " **missed**" * (min(theirs) < us))
+
+
+def write_trec(folder, queries, depth, judged):
+    shape = (queries, depth)
+    documents = RANDOM.integers(0, 5000, shape) + 5000 * np.arange(depth)
+    frame = pl.DataFrame(
+        {
+            "query": np.repeat(np.arange(queries), depth),
+            "document": "D" + pl.Series(RANDOM.permuted(documents, axis=1).ravel()).cast(pl.String),
+            "rank": np.tile(np.arange(1, depth + 1), queries),
+            "score": (np.arange(depth, 0, -1) + RANDOM.random(shape) / 2).ravel().round(4),
+        }
+    )
+    options = {"separator": " ", "include_header": False}
+    frame.select("query", pl.lit("Q0").alias("q"), "document", "rank", "score", run=pl.lit("run")).write_csv(folder / "run.txt", **options)
+    chosen = frame.filter(RANDOM.random(frame.height) < judged / depth)
+    grades = pl.Series(RANDOM.integers(0, 4, chosen.height))
+    chosen.select("query", pl.lit(0), "document", grade=grades).write_csv(folder / "qrels.txt", **options)
+    return folder / "run.txt", folder / "qrels.txt"
+
+
+def trec_figures(run, qrels):
+    rows = evaluate(run, labels=qrels, k=10, also=["recall", "ndcg"]).snapshot()
+    return rows["recall"][0], rows["ndcg"][0]
+
+
+def trec_figures_of_peer(run, qrels):
+    with run.open() as results, qrels.open() as grades:
+        peer = pytrec_eval.RelevanceEvaluator(pytrec_eval.parse_qrel(grades), {"recall.10", "ndcg_cut.10"})
+        queries = peer.evaluate(pytrec_eval.parse_run(results)).values()
+    return [np.mean([each[name] for each in queries]) for name in ("recall_10", "ndcg_cut_10")]
+
+
+def against_pytrec_eval(folder):
+    print("\n### Recall and nDCG from TREC files\n")
+    print("Simulated runs, from the two text files to the figures at k = 10.")
+    table("", "Run", "`evaluate`", "pytrec_eval", "Ratio", "Target")
+    for queries, depth, judged in [(2000, 1000, 20), (20_000, 100, 5)]:
+        files = write_trec(folder, queries, depth, judged)
+        assert np.allclose(trec_figures(*files), trec_figures_of_peer(*files))
+        times = race(partial(trec_figures, *files), partial(trec_figures_of_peer, *files), rounds=2)
+        row(f"{queries:,} queries of {depth:,}", *versus(*times, 20))
 
 
 def write_formats(frame, folder):
@@ -118,7 +191,7 @@ def by_format(folder):
     results = {}
     for count in (20_000, 200_000):
         formats = write_formats(cases(count), folder)
-        right = by_join(folder / "a.parquet")
+        right = lists_in_polars(folder / "a.parquet")
         for name, file, options in formats:
             call = partial(ours, folder / file, **options)
             assert call() == right, name
@@ -158,5 +231,5 @@ def memory(folder):
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
-        for part in (against_polars, by_format, memory):
+        for part in (against_queries, against_pytrec_eval, by_format, memory):
             part(Path(scratch))
