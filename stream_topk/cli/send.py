@@ -52,7 +52,8 @@ def send(
     from stream_topk.files.source import open_source
     from stream_topk.settings.names import DEFAULT_ADDRESS
 
-    layout = layout.serving(Counting(ignore_label=ignore_label))
+    # The daemon has the tie rule, so the order of tied candidates must reach it.
+    layout = layout.serving(Counting(ignore_label=ignore_label, ties="first"))
     sent = Counter(cases=0, labels=0)
     with progress_bar("Sending") as progress, open_source(files, layout) as source:
         if replace and source.predictions:

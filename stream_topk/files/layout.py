@@ -9,6 +9,8 @@ from typing import Any
 from stream_topk.errors import InputError
 from stream_topk.settings.counting import Counting
 
+_USUAL_COUNTING = Counting()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -101,7 +103,7 @@ class Layout:
     @property
     def counted_by(self) -> Counting:
         """The settings that the cases will be counted with."""
-        return getattr(self, "settings", None) or Counting()
+        return getattr(self, "settings", _USUAL_COUNTING)
 
     @property
     def joins_tokens(self) -> bool:

@@ -10,13 +10,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
 from stream_topk.errors import InputError
 from stream_topk.files.by_id.grouping import group_cases, group_judgements
 from stream_topk.files.by_id.labels import JoinCounts, join_by_id, join_by_row
 from stream_topk.files.by_id.partitions import with_text_ids
-from stream_topk.files.by_id.runs import Scattered, gathered_runs, whole_runs
+from stream_topk.files.by_id.runs import Scattered, gathered_runs, once_each, whole_runs
+from stream_topk.files.by_id.scanning import Irregular, can_scan, scanned_runs
 from stream_topk.files.cases.chunk import Chunk
 from stream_topk.files.cases.inputs import INPUT, Input
 from stream_topk.files.formats.table import BLOCK_ROWS, File, reading
@@ -28,7 +30,6 @@ from stream_topk.files.review import account, checks, hints
 
 log = logging.getLogger(__name__)
 
-Reader = Callable[[Iterable[Input]], Iterator[pl.DataFrame]]
 Progress = Callable[[float], None]
 """Told the share of the work that is done."""
 Result = TypeVar("Result")
@@ -65,6 +66,7 @@ class Source:
     together: bool | None = None
     """Whether each case's rows are next to each other, once that is known or assumed."""
     _introduced: bool = False
+    _scanning: bool = False
 
     def __post_init__(self) -> None:
         self.predictions = [each for each in self.inputs if each.plan.predicts]
@@ -89,7 +91,7 @@ class Source:
         if self.together is None:
             self.together = self._are_together()
         counts = JoinCounts()
-        for frame in self._joined(self._reader(progress), counts):
+        for frame in self._joined(_Reader(self.inputs, progress), counts):
             for chunk in self._cut(frame):
                 if not (self._introduced or (chunk.late and self.predictions)):
                     self._introduce(chunk)
@@ -106,11 +108,17 @@ class Source:
     def in_one_pass(self, read: Callable[[], Result]) -> Result:
         """The result of `read`, which uses `chunks` and can start afresh.
 
-        That saves the pass that finds out whether each case's rows are together.
+        It is first tried on the assumptions that text is a plain grid and that each case's rows
+        are together, which saves the passes that would find out.
         """
         if not self._long:
             return read()
         self.together = True
+        if can_scan(self._long):
+            self._scanning = True
+            with suppress(Irregular, Scattered, InputError):
+                return read()
+            self._scanning = False
         try:
             return read()
         except Scattered:
@@ -143,9 +151,9 @@ class Source:
             return True
         return False
 
-    def _joined(self, read: Reader, counts: JoinCounts) -> Iterator[pl.DataFrame]:
+    def _joined(self, read: "_Reader", counts: JoinCounts) -> Iterator[pl.DataFrame]:
         whole = (each for each in self.predictions if each.plan.row is Row.CASE)
-        cases = chain(read(whole), self._grouped(read(self._long)))
+        cases = chain(read(whole), self._grouped(read))
         if not self.labels:
             return cases
         labels, judged = read(self.labels), self.labels[0].plan.row is Row.JUDGEMENT
@@ -159,33 +167,18 @@ class Source:
             labels = _numbered(labels)
         return join_by_id(cases, labels, judged, self.scratch, counts)
 
-    def _grouped(self, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    def _grouped(self, read: "_Reader") -> Iterator[pl.DataFrame]:
+        frames = read(self._long)
         if self.together:
-            yield from (group_cases(runs, self.inputs) for runs in whole_runs(frames))
+            scanned = (runs for each in self._long for runs in scanned_runs(each, read.report))
+            several = once_each(scanned) if self._scanning else whole_runs(frames)
+            yield from (group_cases(runs, self.inputs) for runs in several)
             return
         if self.labels and not self.by_id:
             problem = "does not keep each case's rows together, so its labels need ids"
             raise InputError(problem, self._long[0].name)
         for runs in gathered_runs(map(with_text_ids, frames), self.scratch):
             yield group_cases(runs, self.inputs)
-
-    def _reader(self, progress: Progress | None) -> Reader:
-        """A way to read inputs that reports how far all of them are."""
-        sizes = [_weight(each.table.file) for each in self.inputs]
-        total, done = sum(sizes), 0.0
-
-        def read(inputs: Iterable[Input]) -> Iterator[pl.DataFrame]:
-            nonlocal done
-            for each in inputs:
-                share = 0.0
-                for frame in each.frames():
-                    yield frame
-                    done += (each.table.done - share) * sizes[each.number] / total
-                    share = each.table.done
-                    if progress:
-                        progress(done)
-
-        return read
 
     def _cut(self, frame: pl.DataFrame) -> Iterator[Chunk]:
         """A standard frame as chunks of one file each."""
@@ -195,6 +188,27 @@ class Source:
         for part in frame.partition_by(INPUT) if several else [frame]:
             for piece in part.iter_slices(BLOCK_ROWS):
                 yield Chunk(piece, self.inputs[piece[INPUT][0]], origins)
+
+
+class _Reader:
+    """Reads inputs, and reports how far all of them are."""
+
+    def __init__(self, inputs: list[Input], progress: Progress | None) -> None:
+        self.progress = progress
+        sizes = [_weight(each.table.file) for each in inputs]
+        self.weights = np.array(sizes) / sum(sizes)
+        self.done = np.zeros(len(inputs))
+
+    def __call__(self, inputs: Iterable[Input]) -> Iterator[pl.DataFrame]:
+        for each in inputs:
+            for frame in each.frames():
+                yield frame
+                self.report(each)
+
+    def report(self, each: Input) -> None:
+        self.done[each.number] = each.table.done
+        if self.progress:
+            self.progress(float(self.done @ self.weights))
 
 
 def _numbered(labels: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

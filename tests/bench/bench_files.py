@@ -13,7 +13,9 @@ import numpy as np
 import polars as pl
 import pytrec_eval
 
-from stream_topk import evaluate
+from stream_topk import Evaluator, evaluate
+from stream_topk.files.layout import Layout
+from stream_topk.files.source import read_files
 from tests.bench.timing import duration, race, row, table, versus
 
 K = (1, 3, 5)
@@ -62,7 +64,9 @@ def lists_in_polars(path):
 def long_in_polars(path):
     """Parsing once, into memory, is quicker than any streaming query found."""
     rows = pl.read_csv(path).lazy()
-    right = rows.filter(pl.col("candidates") == pl.col("label")).select("id", "region", right="scores")
+    right = rows.filter(pl.col("candidates") == pl.col("label")).select(
+        "id", "region", right="scores"
+    )
     above = rows.select("id", "scores").join(right.drop("region"), on="id")
     ranks = above.group_by("id").agg(rank=(pl.col("scores") >= pl.col("right")).sum())
     return hits_by_region(ranks.join(right, on="id"))
@@ -97,9 +101,18 @@ def in_duckdb(ranks):
 
 
 def against_queries(folder):
-    print("### Files, against hand-written queries\n")
-    print("Simulated cases of 20 candidates, by region. The queries check nothing, and ignore ties.")
-    table("", "File", "`evaluate`", "Polars", "DuckDB", "Target")
+    method = (
+        "Simulated cases of 20 candidates, by region. The queries check nothing, and ignore ties."
+    )
+    table(
+        "Files, against hand-written queries",
+        "File",
+        "`evaluate`",
+        "Polars",
+        "DuckDB",
+        "Target",
+        method=method,
+    )
     for name, count, text, long in [
         ("Parquet, integer lists", 500_000, False, False),
         ("Parquet, string lists", 500_000, True, False),
@@ -116,7 +129,12 @@ def against_queries(folder):
         assert calls[0]() == calls[1]() == calls[2]()
         us, *theirs = race(*calls, rounds=3)
         cells = [f"{duration(peer)}, {peer / us:.2f}x" for peer in theirs]
-        row(f"{name}, {count:,} cases", duration(us), *cells, "1x" + " **missed**" * (min(theirs) < us))
+        row(
+            f"{name}, {count:,} cases",
+            duration(us),
+            *cells,
+            "1x" + " **missed**" * (min(theirs) < us),
+        )
 
 
 def write_trec(folder, queries, depth, judged):
@@ -131,10 +149,14 @@ def write_trec(folder, queries, depth, judged):
         }
     )
     options = {"separator": " ", "include_header": False}
-    frame.select("query", pl.lit("Q0").alias("q"), "document", "rank", "score", run=pl.lit("run")).write_csv(folder / "run.txt", **options)
+    frame.select(
+        "query", pl.lit("Q0").alias("q"), "document", "rank", "score", run=pl.lit("run")
+    ).write_csv(folder / "run.txt", **options)
     chosen = frame.filter(RANDOM.random(frame.height) < judged / depth)
     grades = pl.Series(RANDOM.integers(0, 4, chosen.height))
-    chosen.select("query", pl.lit(0), "document", grade=grades).write_csv(folder / "qrels.txt", **options)
+    chosen.select("query", pl.lit(0), "document", grade=grades).write_csv(
+        folder / "qrels.txt", **options
+    )
     return folder / "run.txt", folder / "qrels.txt"
 
 
@@ -145,20 +167,46 @@ def trec_figures(run, qrels):
 
 def trec_figures_of_peer(run, qrels):
     with run.open() as results, qrels.open() as grades:
-        peer = pytrec_eval.RelevanceEvaluator(pytrec_eval.parse_qrel(grades), {"recall.10", "ndcg_cut.10"})
+        peer = pytrec_eval.RelevanceEvaluator(
+            pytrec_eval.parse_qrel(grades), {"recall.10", "ndcg_cut.10"}
+        )
         queries = peer.evaluate(pytrec_eval.parse_run(results)).values()
     return [np.mean([each[name] for each in queries]) for name in ("recall_10", "ndcg_cut_10")]
 
 
+def in_memory(run, qrels):
+    """Each side on the run as it holds one: columns for us, dictionaries for the peer."""
+    with run.open() as results, qrels.open() as grades:
+        scores, judged = pytrec_eval.parse_run(results), pytrec_eval.parse_qrel(grades)
+    chunks = [chunk.keywords | {"ids": None} for chunk in read_files(run, Layout(labels=qrels))]
+
+    def count():
+        evaluator = Evaluator(k=10, also=["recall", "ndcg"])
+        for keywords in chunks:
+            evaluator.update(**keywords)
+        return evaluator.snapshot()
+
+    measures = {"recall.10", "ndcg_cut.10"}
+    return count, lambda: pytrec_eval.RelevanceEvaluator(judged, measures).evaluate(scores)
+
+
 def against_pytrec_eval(folder):
-    print("\n### Recall and nDCG from TREC files\n")
-    print("Simulated runs, from the two text files to the figures at k = 10.")
-    table("", "Run", "`evaluate`", "pytrec_eval", "Ratio", "Target")
+    method = "Simulated runs, from the two text files to the figures at k = 10."
+    table(
+        "Recall and nDCG from TREC files",
+        "Run",
+        "`evaluate`",
+        "pytrec_eval",
+        "Ratio",
+        "Target",
+        method=method,
+    )
     for queries, depth, judged in [(2000, 1000, 20), (20_000, 100, 5)]:
         files = write_trec(folder, queries, depth, judged)
         assert np.allclose(trec_figures(*files), trec_figures_of_peer(*files))
         times = race(partial(trec_figures, *files), partial(trec_figures_of_peer, *files), rounds=2)
         row(f"{queries:,} queries of {depth:,}", *versus(*times, 20))
+        row("the same, already in memory", *versus(*race(*in_memory(*files), rounds=2), 20))
 
 
 def write_formats(frame, folder):

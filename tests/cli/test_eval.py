@@ -1,5 +1,7 @@
 import io
 import json
+import re
+import subprocess
 import sys
 
 import polars as pl
@@ -143,3 +145,60 @@ def test_output_is_utf8_under_any_locale(tmp_path, monkeypatch):
         main(["eval", str(path), "--by", "city", "--json"])
     sys.stdout.flush()
     assert json.loads(printed.getvalue())[-1]["stratum"] == "Łódź"
+
+
+def classes(path, ios_hits=190, labelled=True):
+    """Each device has 200 cases of one class, and the model is less sure of its misses."""
+    rows = [
+        {"id": f"{device}{case}", "device": device, "p_a": sure, "p_b": 1 - sure}
+        | ({"label": label} if labelled else {})
+        for device, label, hits in [("ios", "a", ios_hits), ("web", "b", 180)]
+        for case in range(200)
+        for sure in [abs((label == "b") - (0.9 - case / 1000 if case < hits else 0.45))]
+    ]
+    return write(rows, path)
+
+
+def test_the_macro_average_comes_with_by_label(run, tmp_path):
+    (path := tmp_path / "a.csv").write_text("prediction,label\n" + "a,a\n" * 9 + "a,b\n")
+    assert "50.00" in run(path, "--by", "label", "--k", "1")[1].partition("Macro")[2]
+    assert "over 2 labels: 0.5000" in run(path, "--by", "label", "--json")[2]
+
+
+@pytest.mark.parametrize(("style", "sign"), [("markdown", "| 70.00"), ("latex", r"\toprule")])
+def test_tables_for_documents(run, sites, style, sign):
+    assert sign in run(sites, "--format", style)[1]
+
+
+def test_a_drop_from_a_saved_run_comes_with_its_why(run, tmp_path):
+    run(classes(tmp_path / "a.csv"), "--by", "device", "--out", tmp_path / "run")
+    later = classes(tmp_path / "b.csv", ios_hits=100)
+    code, out, _ = run(later, "--by", "device", "--baseline", tmp_path / "run")
+    assert code == 0
+    assert re.search(r"\bios1\d\d\b", out)
+    assert re.search(r"\ba +b +100\b", out)
+
+
+def test_an_unlabelled_file_is_estimated_against_a_saved_run(run, tmp_path):
+    run(classes(tmp_path / "a.csv"), "--out", tmp_path / "run")
+    later = classes(tmp_path / "b.csv", ios_hits=100, labelled=False)
+    code, out, _ = run(later, "--baseline", tmp_path / "run", "--json")
+    total = json.loads(out)[0]
+    assert (code, total["n"]) == (0, 0)
+    assert total["estimate"] < total["baseline"] - 0.1
+    assert run(later, "--baseline", tmp_path / "run", "--fail-under", "1=0.1")[0] == 3
+    assert "no column of labels" in run(later, "--out", tmp_path / "other")[2]
+
+
+def test_commands_on_files_need_no_fcntl(sites, tmp_path):
+    """As on Windows, which has no such module."""
+    script = """
+import re
+import subprocess
+import sys
+sys.modules["fcntl"] = None
+from stream_topk.cli.app import app
+for command in ("eval sites.csv --out run", "replay sites.csv", "report run"):
+    assert not app(command.split(), result_action="return_value")
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)

@@ -17,7 +17,9 @@ def send(*arguments):
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
-    with Embedded(tmp_path_factory.mktemp("send"), k=(1, 2, 4), bins={"size": [19]}) as running:
+    with Embedded(
+        tmp_path_factory.mktemp("send"), k=(1, 2, 4), bins={"size": [19]}, also=["recall", "ndcg"]
+    ) as running:
         yield running
 
 
@@ -62,3 +64,24 @@ def test_no_daemon_is_a_failure_at_run_time(tmp_path):
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         assert send(tmp_path / "a.csv", "--to", address, "--timeout", "0.2") == 1
+
+
+def test_corrections_replace_labels(daemon, tmp_path):
+    (tmp_path / "a.csv").write_text("id,candidates,label\n1,a|b,b\n2,a|b,b\n")
+    (tmp_path / "b.csv").write_text("id,label\n1,a\n")
+    flags = ["--to", daemon.address, "--stream", "corrected"]
+    assert send(tmp_path / "a.csv", "--replace", *flags) == 2
+    assert send(tmp_path / "a.csv", *flags) == send(tmp_path / "b.csv", "--replace", *flags) == 0
+    (tmp_path / "c.csv").write_text("rank\n9\n")
+    assert send(tmp_path / "c.csv", *flags) == 0
+    assert overall(daemon.wait_for_cases(3, stream="corrected"), "corrected")["hits"][0] == 1
+
+
+@pytest.mark.parametrize("stream", ["joined", "late"])
+def test_grades_reach_the_daemon(daemon, tmp_path, stream):
+    (run := tmp_path / "run").write_text("1 Q0 a 1 .9 x\n1 Q0 b 2 .5 x\n")
+    (qrels := tmp_path / "qrels").write_text("1 0 a 1\n1 0 b 3\n1 0 c 0\n")
+    for files in [[run, "--labels", qrels]] if stream == "joined" else [[run], [qrels]]:
+        assert send(*files, "--to", daemon.address, "--stream", stream) == 0
+    rows = overall(daemon.wait_for_cases(1, stream=stream), stream)
+    assert (rows["recall"][0], rows["ndcg"][0]) == pytest.approx((1 / 2, 1 / 3))

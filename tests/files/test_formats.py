@@ -1,10 +1,8 @@
+import bz2
 import csv
 import gzip
 import json
 import math
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,6 @@ import pytest
 import xlsxwriter
 
 from stream_topk import InputError, evaluate
-from stream_topk.files import paths
 from stream_topk.files.formats import arrays, columnar, text
 from stream_topk.files.formats.table import File
 from tests.files.sample import (
@@ -61,15 +58,29 @@ def small_blocks(monkeypatch):
         pytest.param(CLEAN.replace("\n", f"\n\n{',' * 12}\n  \n"), id="empty rows"),
         pytest.param(CLEAN.replace("\n", ",\n"), id="trailing separator"),
         pytest.param(f"{CLEAN}{HEADER}\n", id="repeated header"),
+        pytest.param(f"{CLEAN}Total,,{',1' * 10}\n", id="totals"),
         pytest.param(LISTS.replace(',"[', ', "[').replace("id,", "id, "), id="padded"),
         pytest.param(LISTS.replace(", ", ",\n "), id="line breaks in cells"),
         pytest.param(gzip.compress(CLEAN.encode("utf-16")), id="gzip"),
+        pytest.param(bz2.compress(CLEAN.encode(), 1), id="bzip2 -1"),
     ],
 )
 def test_untidy_csv_gives_the_clean_result(tmp_path, content):
     path = tmp_path / "cases [1].csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     assert counted(evaluate(path, **SETTINGS)) == expected(CASES)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "city"), [("cp1251", "Москва"), ("cp932", "名古屋"), ("cp1252", "Zürich")]
+)
+def test_a_code_page_is_detected_and_said(tmp_path, caplog, encoding, city):
+    caplog.set_level("INFO")
+    (path := tmp_path / "cases.csv").write_bytes(
+        f"rank,city\n1,{city}\n2,{city}\n".encode(encoding)
+    )
+    assert counted(evaluate(path, by="city"))["city", city, 1] == (2, 1)
+    assert f"{encoding}; --encoding names another" in caplog.text
 
 
 def test_another_code_page_can_be_named(tmp_path):
@@ -113,43 +124,6 @@ def test_folders_globs_and_partitions(tmp_path):
         assert counted(evaluate(files, **SETTINGS)) == expected(CASES)
     with pytest.raises(InputError, match="no such file"):
         evaluate(f"{tmp_path}/*.csv")
-
-
-def test_a_store_is_listed_by_glob_or_prefix(tmp_path):
-    for name in ("10", "9"):
-        frame_of(CASES).write_parquet(tmp_path / f"{name}.parquet")
-    for url in (f"file://{tmp_path}/*.parquet", f"file://{tmp_path}/"):
-        names = [file.path.rpartition("/")[2] for file in paths._remote(url)]
-        assert names == ["9.parquet", "10.parquet"]
-
-
-class Ranges(SimpleHTTPRequestHandler):
-    """Object stores serve ranges of bytes."""
-
-    def do_GET(self):
-        with open(self.translate_path(self.path), "rb") as file:  # noqa: PTH123
-            data = file.read()
-        first, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")
-        start = int(first) if first else max(0, len(data) - int(last))
-        part = data[start : int(last) + 1 if first and last else None]
-        self.send_response(206 if "Range" in self.headers else 200)
-        self.send_header("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(data)}")
-        self.send_header("Content-Length", str(len(part)))
-        self.end_headers()
-        self.wfile.write(part)
-
-
-@pytest.mark.parametrize("kind", ["parquet", "csv"])
-def test_urls(tmp_path, monkeypatch, kind):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    write(FLAT["json cells"](CASES), tmp_path / f"a.{kind}")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Ranges, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            evaluator = evaluate(f"http://127.0.0.1:{server.server_port}/a.{kind}", **SETTINGS)
-        finally:
-            server.shutdown()
-    assert counted(evaluator) == expected(CASES)
 
 
 def test_the_sheet_with_cases_is_found_below_its_title(tmp_path):

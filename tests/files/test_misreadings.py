@@ -32,6 +32,7 @@ COUNTED = {
     "Kaggle's binary submission": ("p.csv --labels t.csv", "id,target / 1,.9 / 2,.2 / 3,.3", "id,target / 3,1 / 2,0 / 1,1", (3, 2, 3)),
     "grades, when told so": ("p.jsonl --relevant labels", [{"scores": [0.9, 0.5, 0.1], "labels": g} for g in ([0, 0, 2], [0, 1, 0])], (2, 0, 1)),
     "thousands": ("p.csv", 'id,candidate,score,label / 1,a,"2,000.5",a / 1,b,30.5,a', (1, 1, 1)),
+    "thousands, as in Europe": ("p.csv", "id;candidate;score;label / 1;a;2.000,5;a / 1;b;1 030,5;a", (1, 1, 1)),
     "percentages": ("p.csv", "p_a,p_b,label / 91%,9%,a / 9.5%,90.5%,a", (2, 1, 2)),
     "the empty list ignored": ("p.csv --labels t.json --ignore-label []", "top1,top2 / 7,8 / 1,2 / 3,4", [[], [2, 9], [3]], (2, 1, 2)),
     "a number ignored": ("p.csv --ignore-label 255", "id,scores,label / 1,.9|.1,0 / 2,.9|.1,255", (1, 1, 1)),

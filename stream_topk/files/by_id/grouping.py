@@ -99,7 +99,7 @@ def _firsts(runs: Runs) -> Standard:
     names = [
         name for name in runs.rows.columns if name in kept or name.startswith((STRATUM, SHARED))
     ]
-    firsts = {name: runs.firsts(runs.rows[name]) for name in names}
+    firsts = runs.cases | {name: runs.firsts(runs.rows[name]) for name in names}
     return firsts | {"id": cells.as_text(firsts["id"])}
 
 
@@ -162,7 +162,7 @@ def _check(runs: Runs, cases: Standard, inputs: Sequence[Input]) -> None:
             "skips a rank, so some of its candidates are missing;"
             " if these are ready ranks, give --candidates ''",
         )
-    if rows[INPUT].min() != rows[INPUT].max() and runs.varies(rows[INPUT]).any():
+    if INPUT in rows and len(inputs) > 1 and runs.varies(rows[INPUT]).any():
         listings = runs.lists(rows.select("candidates", INPUT).hash_rows()).list.n_unique()
         refuse(
             listings > runs.lists(rows["candidates"]).list.n_unique(),

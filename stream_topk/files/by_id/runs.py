@@ -25,11 +25,24 @@ class Scattered(Exception):
 class Runs:
     """A frame in which each id's rows are next to each other."""
 
-    def __init__(self, rows: pl.DataFrame) -> None:
+    def __init__(self, rows: pl.DataFrame, starts: pl.Series | None = None) -> None:
         self.rows = rows
-        self.begins = rows["id"].ne_missing(rows["id"].shift())
+        self.cases: dict[str, pl.Series] = {}
+        """Columns that were read once for each id, and are not among the rows."""
+        if starts is None:
+            self.begins = rows["id"].ne_missing(rows["id"].shift())
+        self.starts = self.begins.arg_true() if starts is None else starts
+
+    @cached_property
+    def begins(self) -> pl.Series:
         """Whether each row is its id's first."""
-        self.starts = self.begins.arg_true()
+        begins = np.zeros(self.rows.height, bool)
+        begins[self.starts.to_numpy()] = True
+        return pl.Series(begins)
+
+    @property
+    def ids(self) -> pl.Series:
+        return self.cases["id"] if self.cases else self.rows["id"].gather(self.starts)
 
     @cached_property
     def ends(self) -> pl.Series:
@@ -56,10 +69,14 @@ class Runs:
 
 def whole_runs(frames: Iterable[pl.DataFrame]) -> Iterator[Runs]:
     """The same rows, cut where no id's run is split."""
+    return once_each(map(Runs, _recut(frames)))
+
+
+def once_each(several: Iterable[Runs]) -> Iterator[Runs]:
+    """The same runs, so long as no id has two."""
     seen, count = [], 0
-    for rows in _recut(frames):
-        runs = Runs(rows)
-        seen.append(cells.as_text(rows["id"].gather(runs.starts)).hash().to_numpy())
+    for runs in several:
+        seen.append(cells.as_text(runs.ids).hash().to_numpy())
         count += len(seen[-1])
         # Looking at each doubling ends a wrong start early, and adds little to a right one.
         doubled = count.bit_length() > (count - len(seen[-1])).bit_length()
@@ -79,7 +96,7 @@ def gathered_runs(frames: Iterable[pl.DataFrame], scratch: Path) -> Iterator[Run
 
 def gather(rows: pl.DataFrame) -> Runs:
     runs = Runs(rows)
-    if rows["id"].gather(runs.starts).n_unique() == len(runs.starts):
+    if runs.ids.n_unique() == len(runs.starts):
         return runs
     places = rows.select("id", place=pl.int_range(pl.len(), dtype=pl.UInt32))
     order = places.group_by("id", maintain_order=True).agg("place")["place"].explode()

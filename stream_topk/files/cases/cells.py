@@ -5,6 +5,7 @@ Columns that are already typed pass through. An error's row is its place in the 
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -16,7 +17,7 @@ NUMBER = (
     r"(?i)^\s*[-+\u2212]?(\d+[.]?\d*(e[-+]?\d+)?|[.]\d+(e[-+]?\d+)?|\ufdd0?nan|inf|infinity)\s*$"
 )
 GRADE = r"(?i)^(-?\d(\.\d+)?|true|false|yes|no)$"
-GROUPED_DIGITS = r"^[-+]?\d{1,3}(,\d{3})+(\.\d+)?$"
+GROUPED_DIGITS = r"^-?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+,\d+|(\s\d{3})+[.,]\d+)$"
 FLOAT_TAIL = r"^(-?\d+)[.,]0+$"
 
 _NULLS = ["", "null", "none", "na", "n/a", "<na>"]
@@ -48,7 +49,7 @@ def each(lists: pl.Series, change: Callable[[pl.Series], pl.Series]) -> pl.Serie
 
 def cut(items: pl.Series, ends: pl.Series, present: pl.Series | None = None) -> pl.Series:
     """Items as lists that end at these places, without a copy. The lists not `present` are null."""
-    offsets = pl.concat([pl.Series([0]), ends.cast(pl.Int64).alias("")], rechunk=True).to_arrow()
+    offsets = pl.Series(np.append(0, ends.to_numpy().astype(np.int64))).to_arrow()
     values = items.alias("").rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
     mask = None if present is None else (~present).alias("").rechunk().to_arrow()
     return pl.Series(items.name, pa.LargeListArray.from_arrays(offsets, values, mask=mask))
@@ -94,6 +95,8 @@ def numbers(cells: pl.Series, argument: str, decimal_comma: bool = False) -> pl.
     text = text.str.replace_all(",", "").zip_with(_has(text, r"^-?\d{1,3}(,\d{3})+\.\d+$"), text)
     grouped = _has(text, r"^-?\d{1,3}(\.\d{3})+,\d+$")
     text = text.str.replace_many([".", ","], ["", "."]).zip_with(grouped, text)
+    grouped = _has(text, r"^-?\d{1,3}(\s\d{3})+[.,]\d+$")
+    text = text.str.replace_all(r"\s", "").str.replace(",", ".").zip_with(grouped, text)
     text = text.str.replace(",", ".", literal=True) if decimal_comma else text
     values = text.str.replace(r"(\d)\s?%$", "${1}e-2").cast(pl.Float64, strict=False)
     bad = values.is_null() & ~text.str.to_lowercase().is_in(_NULLS)
@@ -133,7 +136,7 @@ def untailed(cells: pl.Series) -> pl.Series:
 
 def flat(cells: pl.Series) -> pl.Series:
     """Every value, or every item of every list, without nulls."""
-    return (cells.explode() if is_list(cells.dtype) else cells).drop_nulls()
+    return (items_of(cells) if is_list(cells.dtype) else cells).drop_nulls()
 
 
 def are_grades(text: pl.Series) -> bool:

@@ -54,18 +54,20 @@ class Input:
         return pl.DataFrame()
 
     def _frames(self) -> Generator[pl.DataFrame]:
+        with reading(self.name):
+            yield from map(self.standard, filter(len, self.table.blocks(self.plan.wanted())))
+
+    def standard(self, block: pl.DataFrame) -> pl.DataFrame:
+        """The standard frame of a block, with the roles whose columns it has."""
         folders = partition_values(self.table.file)
         constants = {
             STRATUM + name: pl.lit(folders[name], pl.String)
             for name in self.layout.by
             if name in folders and name not in self.plan.by
         }
-        with reading(self.name):
-            for block in self.table.blocks(self.plan.wanted()):
-                if block.height:
-                    with self.located(block[ROW]):
-                        frame = pl.DataFrame({ROW: block[ROW], **self._standard(block)})
-                    yield frame.with_columns(pl.lit(self.number).alias(INPUT), **constants)
+        with self.located(block[ROW]):
+            frame = pl.DataFrame({ROW: block[ROW], **self._standard(block)})
+        return frame.with_columns(pl.lit(self.number).alias(INPUT), **constants)
 
     @contextmanager
     def located(self, rows: pl.Series) -> Iterator[None]:
@@ -85,7 +87,7 @@ class Input:
 
     def _standard(self, block: pl.DataFrame) -> Standard:
         plan = self.plan
-        given = {role: block[column] for role, column in plan.single.items()}
+        given = {role: block[column] for role, column in plan.single.items() if column in block}
         standard = self._predictions(block, given)
         standard |= self._labels(block, given, standard)
         if "rank" in given:

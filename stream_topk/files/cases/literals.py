@@ -72,7 +72,7 @@ def split_labels(cells: pl.Series, separator: str | None) -> pl.Series:
     cells = ids(cells)
     if cells.dtype != pl.String:
         return cells
-    if cells.str.contains_any([")", "]", "}"]).any():
+    if cells.str.contains(r"[)\]}]\s*$").any():
         cells = uncalled(cells).str.replace(r"^tensor\((-?\d+)[^()]*\)$", "$1")
         listed = cells.str.contains(_SURELY_A_LIST).fill_null(False)
     else:

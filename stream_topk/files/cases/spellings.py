@@ -26,7 +26,11 @@ def comparable(
             candidates = _by_name(candidates, classes, "candidates")
             labels = None if labels is None else _by_name(labels, classes, "labels")
         # A late label meets integers whether it is one or is text, but meets text only as text.
-        return (None, _integers(candidates)) if labels is None else _alike(labels, candidates)
+        return (
+            (None, _integers(candidates))
+            if labels is None
+            else _alike(labels, candidates, plan.typed)
+        )
     if labels is None:
         return None, None if classes == list(map(str, range(len(classes or ())))) else classes
     if not classes:
@@ -89,8 +93,11 @@ def _positions(labels: pl.Series) -> pl.Series:
     return labels
 
 
-def _alike(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _alike(labels: pl.Series, candidates: pl.Series, typed: bool) -> tuple[pl.Series, pl.Series]:
     """Make up for what a format did to one side's integers: made them text, or floats."""
+    inner = candidates.dtype.inner  # type: ignore[attr-defined]
+    if inner.is_integer() and not typed and (whole := _integers(labels)).dtype.is_integer():
+        return whole, candidates
     answers, ids = cells.flat(labels), cells.flat(candidates.head(1))
     if answers.dtype.is_float():
         labels = cells.each(labels, cells.ids)
@@ -107,10 +114,10 @@ def _alike(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl.Seri
         labels, candidates = _whole(labels, candidates)
         if (answers == str(NO_LABEL)).any() and not cells.is_list(labels.dtype):
             labels = labels.replace(str(NO_LABEL), None)
-    if candidates.dtype.inner.is_integer():  # type: ignore[attr-defined]
+    if inner.is_integer():
         labels = _integers(labels)
         answers = cells.flat(labels)
-        if answers.dtype == pl.String and answers.str.contains(r"^-?\d+$").all():
+        if answers.dtype == pl.String and (not typed or answers.str.contains(r"^-?\d+$").all()):
             candidates = cells.as_text(candidates)
     return labels, candidates
 
@@ -121,16 +128,28 @@ def _unprefixed(ids: pl.Series) -> pl.Series:
 
 def _integers(ids: pl.Series) -> pl.Series:
     """These ids as integers, if that is what they all spell. 007 does not."""
-    items = cells.flat(ids)
-    if items.dtype != pl.String or not items.str.contains(r"^(0|-?[1-9][0-9]{0,17})$").all():
+
+    def whole(items: pl.Series) -> pl.Series:
+        numbers = items.cast(pl.Int64, strict=False)
+        return (
+            numbers
+            if numbers.cast(pl.String).equals(items) and numbers.abs().lt(10**18).all()
+            else items
+        )
+
+    if getattr(ids.dtype, "inner", ids.dtype) != pl.String:
         return ids
-    return cells.each(ids, lambda flat: flat.cast(pl.Int64))
+    return cells.each(ids, whole)
 
 
 def _whole(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl.Series]:
     """A column of integers with gaps is written as floats, so among integers 3.0 is 3."""
-    sides = (side for side in map(cells.flat, (labels, candidates)) if side.dtype == pl.String)
-    marked = pl.concat(side.filter(side.str.contains_any([".", ","])) for side in sides)
+    sides = [labels, candidates] if candidates.dtype.inner == pl.String else [labels]  # type: ignore[attr-defined]
+    # Casting is the quick way to set aside what is plainly whole.
+    others = (
+        side.filter(side.cast(pl.Int64, strict=False).is_null()) for side in map(cells.flat, sides)
+    )
+    marked = pl.concat(side.filter(side.str.contains("[.,]")) for side in others)
     if marked.is_empty() or not marked.str.contains(cells.FLOAT_TAIL).all():
         return labels, candidates
     before, after = cells.as_lists(candidates), cells.as_lists(cells.untailed(candidates))

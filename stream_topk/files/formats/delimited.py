@@ -8,10 +8,11 @@ import polars as pl
 
 from stream_topk.errors import InputError
 from stream_topk.files.formats.header import Header
-from stream_topk.files.formats.table import ROW, FileTable, numbered
+from stream_topk.files.formats.table import ROW, FileTable, Grid, numbered
 from stream_topk.files.formats.text import TextFile, TextTable, read_grid
 
 _SPARE = "\0spare"
+_TOTAL = re.compile(r"(grand )?totals?|sum|mean|average", re.IGNORECASE)
 _KINDS = {",": "CSV", "\t": "TSV", " ": "text parted by spaces"}
 
 
@@ -43,6 +44,10 @@ class Delimited(TextTable):
                 yield block if bare else _trimmed(block, self)
             row += block.height
 
+    def grid(self) -> Grid | None:
+        grid = Grid(self.columns, self.separator, "\n", self.header + 1, self.decimal_comma)
+        return grid if self.is_plain() and not self.padded else None
+
     def _first_rows(self, columns: Sequence[str]) -> pl.DataFrame:
         return super()._first_rows(self.columns)
 
@@ -51,7 +56,8 @@ class Delimited(TextTable):
         if block is None or (first := block.to_series()).dtype != pl.String:
             return block
         # Joined files repeat their header, and a row of spaces is an empty one.
-        return None if ((first == self.columns[0]) | first.str.starts_with(" ")).any() else block
+        odd = ((first == self.columns[0]) | first.str.starts_with(" ")).any()
+        return None if odd or _TOTAL.fullmatch(first[-1]) else block
 
     def _carefully(self, data: bytes, quoted: bool, first_row: int) -> pl.DataFrame:
         text = data.decode()
@@ -109,7 +115,7 @@ class Delimited(TextTable):
 
 
 def data_rows(block: pl.DataFrame, table: FileTable, columns: Sequence[str]) -> pl.DataFrame:
-    """The wanted cells, trimmed, without empty rows or the header that joined files repeat."""
+    """The wanted cells, trimmed, without empty rows, a total, or the header that joined files repeat."""
     header = table.columns
     first = block[header[0]].str.strip_chars().str.strip_prefix("\ufeff").fill_null("")
     suspects = block.with_columns(first).filter(first.is_in(["", header[0]]))
@@ -120,7 +126,17 @@ def data_rows(block: pl.DataFrame, table: FileTable, columns: Sequence[str]) -> 
         empty = pl.all_horizontal(cell == "" for cell in cells) & (len(header) > 1)
         again = pl.all_horizontal(cell == name for cell, name in zip(cells, names, strict=True))
         block = block.filter(~pl.col(ROW).is_in(suspects.filter(empty | again)[ROW].implode()))
+    if _ends_in_total(block[header]):
+        block = block.head(-1)
     return _trimmed(block[[*columns, ROW]], table)
+
+
+def _ends_in_total(rows: pl.DataFrame) -> bool:
+    """Whether the last row is a spreadsheet's: it says so, and leaves out what cannot be added."""
+    if rows.height < 2 or not _TOTAL.fullmatch((word := rows.item(-1, 0)) or ""):
+        return False
+    gaps = (column[-1] is None and column.null_count() == 1 for column in rows)
+    return (rows.to_series() == word).sum() == 1 and any(gaps)
 
 
 def _trimmed(block: pl.DataFrame, table: FileTable) -> pl.DataFrame:

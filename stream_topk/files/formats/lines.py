@@ -7,7 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from stream_topk.errors import InputError
-from stream_topk.files.formats.table import ROW, numbered
+from stream_topk.files.formats.table import ROW, Grid, numbered
 from stream_topk.files.formats.text import TextFile, TextTable, read_grid, split_lines
 
 NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+|nan|inf)(?:e[-+]?\d+)?"
@@ -51,6 +51,14 @@ class Fields(TextTable):
             else:
                 yield numbered(block[list(columns)], row)
             row += block.height
+
+    def grid(self) -> Grid | None:
+        if self.rest is not None or len(self.separator) > 1 or not self.is_plain():
+            return None
+        marks = self.separator, "\n"
+        if self.separator == " ":
+            marks = ("\t", " ") if b"\t" in next(self.data()) else (" ", "\t")
+        return Grid(self.names, *marks, 0, self.decimal_comma)
 
     def _quickly(self, data: bytes, columns: Sequence[str]) -> pl.DataFrame | None:
         mark = "\t" if self.separator == " " and b"\t" in data else self.separator

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from lzma import LZMAError
+from typing import NamedTuple
 from zipfile import BadZipFile
 
 import polars as pl
@@ -49,6 +50,17 @@ class File:
     @property
     def remote(self) -> bool:
         return "://" in self.path
+
+
+class Grid(NamedTuple):
+    """A plain file of UTF-8 whose rows, after some lines, have a cell for each name."""
+
+    names: list[str]
+    separator: str
+    banned: str
+    """A character that would need the general reader; a newline for none."""
+    skipped: int
+    decimal_comma: bool
 
 
 class FileTable(ABC):
@@ -98,6 +110,9 @@ class FileTable(ABC):
             self._head |= self._first_rows(lacking).head(HEAD_ROWS).to_dict()
         return pl.DataFrame({name: self._head[name] for name in columns})
 
+    def grid(self) -> Grid | None:
+        return None
+
     def forget_head(self) -> None:
         self._head = {}
 
@@ -141,4 +156,4 @@ def reading(name: str) -> Iterator[None]:
 
 def unsigned(text: str) -> str:
     """Text without the queries and passwords of its URLs, which may be credentials."""
-    return re.sub(r"(\w+://)(?:[^/@\s]*:[^/@\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\2", text)
+    return re.sub(r"(?i)(?<=://)[^/@\s]*:[^/@\s]*@|(\?|%3F)[\w.-]+(=|%3D)\S*", "", text)

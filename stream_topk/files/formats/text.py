@@ -108,6 +108,11 @@ class TextTable(FileTable):
                 yield block.replace(b"\r\n", b"\n") if b"\r" in block else block
                 size = min(size * 8, BLOCK_BYTES)
 
+    def is_plain(self) -> bool:
+        """Whether the stored bytes are themselves lines of UTF-8."""
+        with open_bytes(self.file.path) as (content, stored):
+            return content is stored and self.source.encoding == UTF8 and not self.source.ends_in_cr
+
     def text(self, whole: bool = True) -> Iterator[str]:
         return (block.decode() for block in self.data(whole=whole))
 

@@ -46,6 +46,8 @@ class Plan:
     """Whether the one score of each case is the probability of the second of two classes."""
     separator: str | None = None
     """Between the ids in a cell that has no brackets."""
+    typed: bool = False
+    """Whether the file itself tells integers from text."""
     ranks_from_zero: bool = False
     float_ids: bool = False
     """Whether whole ids are written as 3.0."""
@@ -60,7 +62,7 @@ class Plan:
         strata = [name for name in columns.layout.by if name != "label"]
         by = {name: column for name in strata if (column := columns.find(name))}
         single = {role: column for role in roles if (column := columns.of(role))}
-        plan = cls(columns, single=single, by=by, classes=table.classes)
+        plan = cls(columns, single=single, by=by, classes=table.classes, typed=table.typed)
         plan.separator = columns.layout.list_separator
         return plan
 

@@ -112,8 +112,9 @@ def _is_list(table: FileTable, column: str, role: str, answers: pl.Series) -> bo
     if probes.holds(table, column, role) is not Cell.ONE:
         return True
     mark = role == "candidates" and probes.separator(table, column, answers, listed=False)
-    items = cells.flat(probes.head_text(table, column).str.split(mark)) if mark else []
-    return probes.overlap(items, answers) > 0
+    if not mark:
+        return False
+    return probes.overlap(cells.flat(probes.head_text(table, column).str.split(mark)), answers) > 0
 
 
 def _find_unnamed(plan: Plan, table: FileTable, answers: pl.Series, apart: bool) -> None:
