@@ -28,7 +28,9 @@ def test_the_readme_runs(tmp_path, capsys):
     assert "shape: (6, " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["inputs", "baselines", "late-labels", "why", "counting"])
+@pytest.mark.parametrize(
+    "page", ["inputs", "baselines", "late-labels", "why", "counting", "estimate"]
+)
 def test_a_page_holds_what_it_asserts(page):
     code = code_of(f"docs/{page}.md")
     assert "assert " in code

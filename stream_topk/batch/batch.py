@@ -20,7 +20,7 @@ Text: TypeAlias = "list[str] | pl.Series"
 """Strings without nulls. A Polars column stays one, so that it is never read case by case."""
 Ids: TypeAlias = "Array | Text"
 """Candidates or labels: an int32 or int64 array, or text."""
-StratumValues: TypeAlias = "str | float | Array | Text"
+StratumValues: TypeAlias = "str | float | Array | Text | CodedText"
 """A stratum for the batch or for each case. Arrays are numeric, where NaN is missing, or of str."""
 
 NO_LABEL = -100
@@ -31,6 +31,19 @@ MAX_DIMENSIONS = 32
 
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])
 """NumPy has no bfloat16, so its bits travel under this dtype."""
+
+
+class CodedText(msgspec.Struct, gc=False):
+    """Strata as they come off the wire: each text once, and for each case its int32 place."""
+
+    texts: list[str]
+    places: Array
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def to_list(self) -> list[str]:
+        return list(map(self.texts.__getitem__, self.places.tolist()))
 
 
 class Labels(msgspec.Struct, gc=False):

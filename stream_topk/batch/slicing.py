@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import Array, Batch, as_list
+from stream_topk.batch.batch import Array, Batch, CodedText, as_list
 from stream_topk.batch.columns import (
     COLUMNS,
     HOLDERS,
@@ -152,6 +152,8 @@ def entries_of(offsets: Array, rows: Array) -> tuple[Array, Array]:
 
 def pick(values: Any, positions: Array) -> Any:
     """The values at strictly rising positions. One value for a whole batch stays as it is."""
+    if type(values) is CodedText:
+        return CodedText(values.texts, values.places[positions])
     if not is_many(values):
         return values
     if len(positions) and positions[-1] - positions[0] == len(positions) - 1:

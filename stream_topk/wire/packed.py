@@ -9,13 +9,14 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import count
+from operator import itemgetter
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from stream_topk.batch.batch import BFLOAT16, Array, Batch, Shortlists, Text
+from stream_topk.batch.batch import BFLOAT16, Array, Batch, CodedText, Shortlists
 from stream_topk.batch.columns import COLUMNS, CaseColumn, batch_of, columns_of
 from stream_topk.batch.outcome import ABOVE, OUTCOME_FIELDS, UNLABELLED
 from stream_topk.batch.slicing import encodable
@@ -153,18 +154,15 @@ def _for_every_case(batch: Batch, shortlists: Shortlists) -> Shortlists:
 
 def _coded(column: list[str]) -> tuple[list[str], Array]:
     places: dict[str, int] = defaultdict(count().__next__)
-    codes = np.fromiter(map(places.__getitem__, column), np.int32, len(column))
-    return list(places), codes
+    codes = struct.pack(f"{len(column)}i", *itemgetter(*column)(places))
+    return list(places), np.frombuffer(codes, np.int32)
 
 
-def _decoded(strata: list[str], codes: Any) -> Text:
-    """A Polars column, so that the daemon never makes a Python string per case."""
-    import polars as pl
-
+def _decoded(strata: list[str], codes: Any) -> CodedText:
     are_codes = isinstance(codes, np.ndarray) and codes.dtype == np.int32
     if not are_codes or codes.view(np.uint32).max() >= len(strata):
         raise InputError("needs a `by` column of int32 places in it", "names")
-    return pl.Series(strata, dtype=pl.String).gather(codes.view(np.uint32))
+    return CodedText(strata, codes)
 
 
 def _load(stored: _ArrayPlace, area: memoryview) -> Array:

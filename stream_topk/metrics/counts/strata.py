@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_topk.batch.batch import MAX_DIMENSIONS, Array, StratumValues, as_list
+from stream_topk.batch.batch import MAX_DIMENSIONS, Array, CodedText, StratumValues, as_list
 from stream_topk.batch.read.arguments import MAX_NAME_LENGTH
 from stream_topk.errors import InputError
 from stream_topk.kernels.hashing import EMPTY, KeyMap, distinct, hash_rows
@@ -149,9 +149,18 @@ class _Dimension(dict[Any, int]):
         if isinstance(column, np.ndarray) and column.dtype.kind != "U" and self.edges is not None:
             return self._binned(column, self.edges)
         try:
+            if type(column) is CodedText:
+                return self._by_place(column)
             return self._each(column) if len(column) <= _SHORT_COLUMN else self._by_key(column)
         except InputError as error:
             raise InputError(error.problem, error.argument, self._culprit(column)) from None
+
+    def _by_place(self, column: CodedText) -> Array:
+        # Only texts that some case has may become strata.
+        used = np.flatnonzero(np.bincount(column.places))
+        rows = np.zeros(len(column.texts), np.int32)
+        rows[used] = self._each(CodedText(column.texts, used))
+        return rows.take(column.places)
 
     def _by_key(self, column: Any) -> Array:
         kind, keys = _keys(column)

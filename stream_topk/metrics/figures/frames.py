@@ -40,9 +40,6 @@ class Reference(msgspec.Struct):
     row: int | None = None
     """The stratum row that the baseline is, if it is one."""
 
-    def __getitem__(self, fields: slice) -> tuple[Array, ...]:
-        return (self.rate, self.n)[fields]
-
     def of_rows(self, rows: Array) -> "Reference":
         """For these rows only. A stratum that is newer than the reference has no rate."""
         newer = (rows >= len(self.rate))[:, None]
