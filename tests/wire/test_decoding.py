@@ -78,7 +78,7 @@ def test_joining_cutting_and_packing_change_no_count(seed):
     for send in sends:
         batch = read_labels(**send).as_batch() if is_labels(send) else read_batch(**send)
         if batch.scores is not None and seed:
-            batch = replace(reduction.reduce(batch, 20), signals=confidence.signals(batch, 2))
+            batch = replace(reduction.reduce(batch, 20), signals=confidence.read_signals(batch))
         detach(batch)
         groups.setdefault(form_of(batch), []).append(batch)
     assert len(groups) < len(sends) / 4
