@@ -53,7 +53,7 @@ async def run(engine: "Engine") -> None:
         publisher = engine.sockets.listen("publish", zmq.PUB, *engine.config.publish)
     engine.monitor.outbox.dashboard = dashboard_address(engine)
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(_announce(engine, publisher, engine.monitor.event_count))
+        tasks.create_task(_announce(engine, publisher, engine.monitor.restored))
         if publisher is not None:
             tasks.create_task(_publish_snapshots(engine, publisher))
         while True:

@@ -38,10 +38,15 @@ _MARKUP = re.compile(r"(?<!\w)@(?=\w)|<(?=[!@#a-zA-Z])|\](?=\()")
 
 
 def worded(
-    notification: Notification, annotations: list[Annotation], dashboard: str, now: float
+    notification: Notification,
+    annotations: list[Annotation],
+    dashboard: str,
+    now: float,
+    last: Notification | None = None,
 ) -> Notification:
-    """The notification with its title, link, annotation and text."""
-    lead = notification.alerts[0]
+    """The notification with its title, link, annotation and text. `last` is its group's latest."""
+    # A resolution is named after what people were told, not after the last alert to recover.
+    lead = (last if last and notification.state == RESOLVED else notification).alerts[0]
     quoted = None
     if notification.state != RESOLVED:
         # A worsening is explained by what has just happened, not by what began the incident.
@@ -51,7 +56,7 @@ def worded(
             quoted = f"{datetime.fromtimestamp(found.time, UTC):%Y-%m-%d %H:%M} UTC: {found.text}"
     notification = msgspec.structs.replace(
         notification,
-        title=_title(notification),
+        title=_title(notification, lead),
         url=_link(dashboard, lead) if dashboard else None,
         annotation=quoted,
     )
@@ -100,8 +105,7 @@ def clipped(text: str, room: int, size: Callable[[str], int] = len) -> str:
     return text and f"{text}..."
 
 
-def _title(notification: Notification) -> str:
-    lead = notification.alerts[0]
+def _title(notification: Notification, lead: Alert) -> str:
     place = "" if lead.by == ALL else f" in {_place(lead)}"
     if notification.stream != DEFAULT_STREAM:
         place += f" ({shortened(inert(notification.stream), _MAX_NAME // 2 + 6)})"

@@ -94,9 +94,8 @@ class Outbox:
         elif held is not None:
             news = WORSENED if group in state.open else FIRING
             notification = msgspec.structs.replace(notification, state=news)
-        notification = worded(
-            notification, self.annotations(notification.stream), self.dashboard, now
-        )
+        annotations, last = self.annotations(notification.stream), self.told().get(group)
+        notification = worded(notification, annotations, self.dashboard, now, last)
         number = notification.number = state.numbered
         state.numbered += 1
         self._sent[number] = self._unsaved[f"{stored.SENT}{number}"] = notification

@@ -128,8 +128,9 @@ def test_a_page_that_was_sent_is_closed_even_during_a_mute(outbox):
     outbox.post(notification(), 0)
     outbox.mute(100, 0)
     outbox.post(notification("worsened"), 1)
-    outbox.post(notification("resolved"), 2)
+    outbox.post(notification("resolved", stratum="the last to recover"), 2)
     outbox.tick(200, list)
+    assert outbox.recent()[1].title == "Resolved: the accuracy alert in region = eu"
     assert owed(outbox) == [("g1", "firing"), ("g1", "resolved")]
 
 
