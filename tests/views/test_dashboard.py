@@ -41,7 +41,8 @@ def browser():
 def daemon(tmp_path_factory):
     baselines = {stream: {1: 0.9} for stream in PAGING} | {"deep": {1: 0.5, 5: 0.95}}
     folder = tmp_path_factory.mktemp("dashboard")
-    with Embedded(folder, baselines=baselines, bins={"weight": [5]}) as daemon:
+    settings = {"bins": {"weight": [5]}, "compare": ("old", "new")}
+    with Embedded(folder, baselines=baselines, **settings) as daemon:
         yield daemon
 
 
@@ -291,7 +292,7 @@ def test_every_page_can_be_reached_worst_first(page, daemon):
     alerts = break_down(daemon, "many", one, pages=21, site=sites)
     go(page, "?model=many")
     page.get_by_role("link", name=f"All {len(alerts)} alerts").click()
-    listed = page.locator("#alerts .firing a")
+    listed = page.locator("#alerts .firing a:has(bdi)")
     expect(listed).to_have_count(20)
     seen = listed.all_inner_texts()
     page.locator("#alerts").get_by_role("link", name="Next").click()
@@ -336,6 +337,54 @@ def test_the_chart_carries_on_as_an_estimate_and_says_how_far_off_past_ones_were
     past = lines["past estimate"]["y"]
     truth = hits[ago > 10].reshape(-1, 800).mean(1)[-len(past) :]
     expect(page.locator("#past")).to_contain_text(f"off by {100 * abs(past - truth).mean():.1f} ")
+
+
+def test_a_page_names_its_culprit_and_can_be_read_after_it_is_resolved(page, daemon):
+    random, classes = np.random.default_rng(0), [MARKUP, "b", "c", "d"]
+    ago = np.repeat(np.arange(50, 2, -1), 600)
+    region, device = random.choice(["eu", "us"], len(ago)), random.choice(["ios", "web"], len(ago))
+    right = random.integers(4, size=len(ago))
+    broken = (ago < 20) & (region == "eu") & (device == "ios") & (right == 0)
+    scores = np.eye(4)[np.where(broken | (random.random(len(ago)) < 0.05), (right + 1) % 4, right)]
+    with Producer(daemon.address, stream="swapped", timeout=PATIENCE) as producer:
+        producer.send(
+            scores + random.random(scores.shape) / 2,
+            np.array(classes)[right],
+            candidates=classes,
+            by={"region": region, "device": device},
+            ids=np.arange(len(ago)),
+            time=time.time() - 60 * ago,
+        )
+    wait_until(lambda: any(each["severity"] == "page" for each in firing(daemon, "swapped")))
+    go(page, "?model=swapped")
+    expect(page.locator("#status .culprit b")).to_have_text("device = ios and region = eu")
+    pair = page.locator("#confusions tbody tr").first.locator(".name")
+    expect(pair).to_have_text([MARKUP, "b"])
+    ids = [int(each) for each in page.locator("#misses td:first-child").all_text_contents()]
+    assert len(ids) > 5
+    assert (scores[ids].argmax(1) != right[ids]).all()
+    assert set(zip(region[ids], device[ids], strict=True)) == {("eu", "ios")}
+
+    page.locator("#status").get_by_role("button", name="Resolve").click()
+    expect(page.locator("#why h2")).to_contain_text("Where the misses are")
+    page.get_by_text("Lately resolved").click()
+    page.get_by_role("link", name="why", exact=True).first.click()
+    expect(page.locator("#why h2")).to_contain_text("Why it fell")
+    expect(page.locator("#culprits tbody th").first).to_have_text("device = ios and region = eu")
+    page.locator("#culprits").get_by_role("link", name="region = eu").first.click()
+    expect(page.locator("#misses h3")).to_contain_text("swapped, region = eu")
+
+
+def test_the_comparisons_verdict_is_on_both_streams(page, daemon):
+    cases = {"ids": np.arange(2000), "by": {"size": ["small", "large"] * 1000}}
+    send(daemon, "old", ranks=[1] * 2000, **cases)
+    send(daemon, "new", ranks=[1, 2] * 200 + [1] * 1600, **cases)
+    for stream in ("old", "new"):
+        go(page, f"?model={stream}")
+        expect(page.locator("#comparison .verdict")).to_contain_text("new is worse than old")
+    rows = page.locator("#comparison tbody tr")
+    expect(rows.first).to_contain_text("2,000 100.0 90.0 -10.0", use_inner_text=True)
+    expect(rows.last.locator("th")).to_have_text("size = large")
 
 
 def test_acknowledge_and_resolve_keep_the_baseline(page, daemon):
@@ -461,3 +510,29 @@ def test_the_welcome_works_with_keys_and_a_lost_daemon_looks_lost(browser, tmp_p
         expect(page.locator("#connection")).to_contain_text("Live")
         expect(page.locator("#status")).not_to_contain_text("Disconnected")
     page.close()
+
+
+def test_a_missed_molecule_is_drawn_beside_the_best_candidates(browser, tmp_path):
+    pytest.importorskip("rdkit", reason="the chem extra is not installed")
+    with Embedded(tmp_path, match="smiles") as daemon:
+        with Producer(daemon.address, timeout=PATIENCE) as producer:
+            producer.send(candidates=[["CCO", MARKUP, "c1ccccc1"]], labels=["c1ccccc1"], ids=["m1"])
+        daemon.wait_for_cases(1)
+        page = plain_page(browser, daemon.url)
+        captions = ["Answer c1ccccc1", "1. CCO", "2. not a molecule", "3. c1ccccc1"]
+        expect(page.locator(".molecules figcaption")).to_have_text(captions)
+        page.wait_for_function("() => [...document.images].every(image => image.complete)")
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [200] * 3
+        assert page.noise == []
+        page.close()
+
+
+def test_the_welcome_of_a_daemon_that_adds_up_shards_sends_to_them(browser, tmp_path):
+    with Embedded(tmp_path / "shard") as shard:
+        total = Embedded(tmp_path / "sum", shards=[shard.url], shard_poll="1s")
+        del total.bound["pull"], total.bound["listen"]
+        with total:
+            page = plain_page(browser, total.url)
+            exec(page.locator("#python").inner_text(), {})
+            total.wait_for_cases(2)
+            page.close()

@@ -133,13 +133,17 @@ def test_the_demo_tells_its_story_in_order_and_leaves_nothing(tmp_path):
         "The model is fine",
         "far larger molecules",
         "WARN ",
+        "~ Estimated for all cases",
         "late labels",
         "PAGE  accuracy",
+        "stream-topk why",
+        "osaka",
+        "macrolide  peptide",
+        "Sampled misses",
         "routes the larger molecules",
         "RESOLVED  accuracy",
     ]
-    places = [done.stdout.index(words) for words in story]
-    assert places == sorted(places)
+    assert re.search(".*".join(map(re.escape, story)), done.stdout, re.DOTALL), done.stdout
     assert done.stdout.rindex("The model is fine") > done.stdout.rindex("RESOLVED")
     assert "\x1b" not in done.stdout
     assert not list(tmp_path.iterdir())

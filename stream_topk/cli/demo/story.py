@@ -21,22 +21,27 @@ from stream_topk.client.producer import Producer
 from stream_topk.daemon import notify
 from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.serve import serve
+from stream_topk.metrics.diagnosis.record import Diagnosis
 from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.settings.daemon import Config
-from stream_topk.views.terminal.printing import print_alerts
+from stream_topk.store.clock import Clock
+from stream_topk.views.terminal.printing import print_alerts, print_table
 from stream_topk.views.terminal.screen import STATUS_PATH, Screen, Status
+from stream_topk.views.why_tables import confusion_table, culprit_table, miss_table
 
 LABEL_DELAY, SHIFT, FIX, END = 10, 35, 58, 100
 """In simulated minutes. The story runs past its end while anything still fires."""
 NARRATION = {
-    0: f"A model names {CASES_PER_MINUTE:,} molecules a minute. "
+    0: f"A model classes {CASES_PER_MINUTE:,} molecules a minute. "
     f"Each label comes back from the lab {LABEL_DELAY} minutes later.",
     SHIFT: "One lab starts sending far larger molecules. Their labels are not back yet.",
     SHIFT + LABEL_DELAY: "The late labels of the larger molecules start to arrive.",
     FIX: "The on-call engineer routes the larger molecules to another model.",
 }
 PATIENCE_SECONDS = 300
-TABLES_AT = (SHIFT - 1, FIX - 1)
+TABLES_AT = (SHIFT - 1, SHIFT + LABEL_DELAY - 1, FIX - 1)
+"""All is well; only the estimate has fallen; the labels agree."""
+WHY_ROWS = 3
 
 
 class Story:
@@ -61,7 +66,9 @@ class Story:
         started: asyncio.Future[Engine] = asyncio.get_running_loop().create_future()
         async with asyncio.TaskGroup() as tasks:
             daemon = tasks.create_task(
-                serve(self.config, clock=lambda: self.now, started=started.set_result)
+                serve(
+                    self.config, clock=Clock(self._clock, self._clock), started=started.set_result
+                )
             )
             self.engine = await started
             self.url = f"http://{self.engine.addresses['http']}"
@@ -74,6 +81,9 @@ class Story:
                 await daemon
             daemon.cancel()
 
+    def _clock(self) -> float:
+        return self.now
+
     async def _run(self, producer: Producer) -> None:
         random = np.random.default_rng(0)
         at_the_lab: deque[tuple[Any, Any]] = deque()
@@ -84,6 +94,9 @@ class Story:
                 pause = asyncio.create_task(asyncio.sleep(self.pace))
                 if minute in NARRATION:
                     self._say(minute, NARRATION[minute])
+                if minute == FIX:
+                    note = {"text": "large molecules rerouted"}
+                    await ask(self.url, "/api/v1/annotations", dict, body=note)
                 batch, labels = one_minute(random, unfamiliar=SHIFT <= minute < FIX)
                 ids = np.arange(CASES_PER_MINUTE) + minute * CASES_PER_MINUTE
                 at_the_lab.append((ids, labels))
@@ -105,6 +118,8 @@ class Story:
         self._tell(await engine.run(engine.monitor.firing), await engine.run(engine.monitor.alerts))
         if minute in TABLES_AT:
             await self._print_table()
+        if minute == FIX - 1:
+            await self._print_why(minute)
         if self.console.is_terminal:
             live.update(Group("", Screen(await self._status(), alerts=0)), refresh=True)
 
@@ -113,11 +128,19 @@ class Story:
             await self.engine.next_snapshot()
         self.console.print("", Screen(await self._status(), alerts=0), crop=False)
 
+    async def _print_why(self, minute: int) -> None:
+        self._say(minute, "The on-call engineer asks: stream-topk why")
+        culprits, confusions, misses = (await ask(self.url, "/api/v1/why", Diagnosis)).frames()
+        if culprits.height:
+            print_table(culprit_table(culprits.head(WHY_ROWS)), self.console)
+        print_table(confusion_table(confusions, WHY_ROWS), self.console)
+        print_table(miss_table(misses.drop("time"), WHY_ROWS), self.console)
+
     def _tell(self, firing: list[Alert], events: list[Alert]) -> None:
         """Each kind of alert once as it starts and once as it ends; the tables show the rest."""
         kinds = {alert.kind for alert in firing}
-        # Of several at once, the one about molecule size reads best.
-        begun = {alert.kind: alert for alert in sorted(firing, key=lambda a: a.by == "heavy_atoms")}
+        causes = sorted(firing, key=lambda alert: (not alert.echo, alert.drop or 0))
+        begun = {alert.kind: alert for alert in causes}
         ended = {alert.kind: alert for alert in events}
         news = [(begun if kind in kinds else ended)[kind] for kind in sorted(kinds ^ self.told)]
         print_alerts((msgspec.to_builtins(alert) | {"id": None} for alert in news), self.console)
