@@ -32,7 +32,6 @@ ANSWER_BUCKETS = 64
 _READABLE = np.float32, np.float64
 _PIECE_CASES, _PIECE_SCORES = 2**12, 2**18
 _LEAST_SHARE = 1 / 256
-_FEWEST_SAMPLED = 128
 _LOAD_SECONDS, _MOST_CALLS = 60, 10_000
 _SCORES_PER_CASE = 250
 """A case wider than this counts as several in a sampler's load."""
@@ -41,12 +40,12 @@ _SCORES_PER_CASE = 250
 class SignalSampler:
     """Reads every case of a light stream, and a falling share of a heavy one, down to 1 in 256.
 
-    Light is 2,000 cases in about a minute, or 100 times as many for a `generous` sampler. Beyond
+    Light is 2,000 cases in about a minute, or ten times as many for a `generous` sampler. Beyond
     that, reads grow with the logarithm of the load, so the end of a burst is seen as well.
     """
 
     def __init__(self, generous: bool = False) -> None:
-        self._light = 200_000 if generous else 2000
+        self._light, self._fewest = (20_000, 512) if generous else (2000, 128)
         self._load = self._last = 0.0
         self._chance = random.Random(0).random
 
@@ -69,7 +68,7 @@ class SignalSampler:
         wanted = min(max(read / cost, size * _LEAST_SHARE), size)
         # A call has a fixed cost, so a few batches are read well and the rest are passed over. They
         # are drawn by lot, since batches often take turns among strata.
-        count = min(size, math.ceil(max(wanted, _FEWEST_SAMPLED / cost)))
+        count = min(size, math.ceil(max(wanted, self._fewest / cost)))
         if self._chance() * count > wanted:
             return None
         stride = size / count
