@@ -218,3 +218,13 @@ def test_hit_rates_are_an_isotonic_regression():
     rates = (np.linspace(0, 1, 64) + random.normal(0, 0.2, 64)).clip(0, 1)
     expected = IsotonicRegression().fit_transform(np.arange(64), rates, sample_weight=labelled)
     np.testing.assert_allclose(hit_rates(rates * labelled, labelled), expected, atol=1e-5)
+
+
+def test_a_merge_keeps_to_the_limit_of_strata(baseline):
+    parts, logits = [Evaluator(estimate=True) for _ in range(4)], cases(400)[0]
+    for number, part in enumerate(parts):
+        part.update(logits, by={"job": np.arange(400) % 40 + 40 * number})
+    merged = Evaluator.from_bytes(parts[0].merge(*parts[1:]).to_bytes())
+    estimates = merged.snapshot(baseline).filter(k=1)["estimate"]
+    assert estimates.count() == 1 + MOST_STRATA
+    assert estimates[0] == pytest.approx(0.89, abs=0.03)

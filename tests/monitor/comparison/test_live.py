@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -178,3 +181,12 @@ def test_other_streams_start_afresh_and_leave_nothing_stored():
     stored |= monitor.changes()
     assert monitor.comparison.result() is None
     assert not [name for name, data in stored.items() if data and name.startswith("compare/")]
+
+
+def test_the_frozen_sample_of_format_1_goes_on():
+    """It holds four pairs, and the outcomes and labels of ids 4 to 6, which `new` lacks."""
+    monitor, sample = monitor_of(), Path(__file__).parents[2] / "frozen" / "compare-1.msgpack"
+    monitor.comparison.restore(msgspec.msgpack.decode(sample.read_bytes()))
+    send(monitor, "new", [False, True, True], [4, 5, 6], labelled=False)
+    rows = monitor.comparison.result().rows.select("stratum", "n", "only_a", "only_b").rows()
+    assert rows == [("all", 7, 2, 3), ("eu", 7, 2, 3)]
