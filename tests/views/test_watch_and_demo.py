@@ -16,6 +16,7 @@ from rich.console import Console
 
 from stream_topk import InputError, Producer
 from stream_topk.cli.watch import watch
+from stream_topk.monitor.alerts.mutes import Mute
 from stream_topk.views.terminal.screen import Screen, Status
 from tests.daemons import PATIENCE, Embedded, fetch, wait_until
 from tests.views.samples import CONTROLS, MARKUP, ranks
@@ -167,3 +168,17 @@ def test_the_demo_stops_when_interrupted(tmp_path):
         finally:
             process.kill()
     assert not list(tmp_path.iterdir())
+
+
+def test_the_screen_marks_estimates_and_mutes_and_still_fits():
+    frozen = Path(__file__).parents[1] / "frozen" / "status-1.json"
+    status = msgspec.json.decode(frozen.read_bytes(), type=Status)
+    estimate = {"estimated": True, "estimate": 0.712, "estimate_low": 0.58, "estimate_high": 0.83}
+    status.rows = [row | estimate | {"by": "a", "stratum": "long " * 20} for row in status.rows]
+    status.mutes = [Mute(id="m1", since=status.time, until=status.time + 7200, stream="a\x1b")]
+    console = Console(file=io.StringIO(), width=80)
+    console.print(Screen(status), crop=False)
+    text = console.file.getvalue()
+    assert "~71% (58 to 83)" in text
+    assert "Notifications for a\\x1b are held back" in text
+    assert max(map(len, text.splitlines())) <= 80
