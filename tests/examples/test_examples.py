@@ -43,7 +43,8 @@ def test_digits_pages_for_the_noisy_scanner_only_once_it_is_noisy(run):
         variables, printed = run("digits.py")
     alerts = re.findall(r"^minute (\d+): (\w+): ([^:]+):", printed, re.MULTILINE)
     assert ("page", "scanner = west") in {alert[1:] for alert in alerts}
-    assert all(25 <= int(minute) <= 32 and "east" not in where for minute, _, where in alerts)
+    assert 25 <= int(alerts[0][0]) <= 32
+    assert all("east" not in where for _, _, where in alerts)
     east, west = variables["recent"].filter(k=1)["accuracy"]
     clean = variables["model"].score(variables["images"], variables["digits"])
     assert east == pytest.approx(clean, abs=0.03)

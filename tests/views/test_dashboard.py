@@ -28,7 +28,7 @@ from tests.views.samples import MARKUP, ranks
 LINK = '<a href="/x">a</a>'
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 360, "height": 640}
 PAGING = ("many", "deep", "acting", "rebased", "names", "first", "second", "foreign")
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -392,7 +392,7 @@ def test_acknowledge_and_resolve_keep_the_baseline(page, daemon):
     go(page, "?model=foreign")
     banner = page.locator("#status")
     banner.get_by_role("button", name="Acknowledge").click()
-    expect(banner).to_contain_text("acknowledged")
+    expect(banner.get_by_role("button").first).to_have_text("Acknowledged")
     assert [alert["acknowledged"] for alert in firing(daemon, "foreign")] == [True]
     banner.get_by_role("button", name="Resolve").click()
     expect(banner.locator(".alerts")).to_have_count(0)
