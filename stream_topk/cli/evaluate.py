@@ -183,7 +183,7 @@ def _doubts(evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any) ->
     if not total["n"] and total.get("estimate") is None:
         yield "no case has a label"
     elif total["n"] and total["absent"] == total["n"]:
-        yield "no label is among its candidates: compare their spelling in the first case above"
+        yield "no label is among its candidates: check their spelling, or --list-separator"
     if unmet := evaluator.audit()["waiting_labels"]:
         yield f"{unmet:,} labels have no prediction, and are not in n"
     if isinstance(reference, tuple) and reference not in names:

@@ -19,6 +19,7 @@ from stream_topk.files.formats.headerless import shape_labels, shape_predictions
 from stream_topk.files.formats.lines import Fields, Lines
 from stream_topk.files.formats.nested import with_inner_fields
 from stream_topk.files.formats.table import File, FileTable, reading
+from stream_topk.files.formats.tools import trec_judgements, trec_run
 from stream_topk.files.infer import probes
 from stream_topk.files.infer.answers import plan_labels
 from stream_topk.files.infer.keys import Meeting, find_meeting, shared_columns
@@ -74,6 +75,12 @@ def _shaped_labels(table: FileTable, predictions: FileTable, layout: Layout) -> 
     if isinstance(predictions, Lines):
         words = (line.replace(",", " ").replace(";", " ").split() for line in predictions.first)
         others = {*predictions.first, *(each[0] for each in words if each)}
+    elif (
+        "id" in predictions.columns
+        and (judgements := trec_judgements(table.source, table.first, True))
+        and predictions.own_names
+    ):
+        return judgements
     else:
         with reading(predictions.file.name):
             names = [
@@ -95,7 +102,15 @@ def _shaped_predictions(
     answers = _answers(labels[0]).to_list() if labels else []
     ids = _first_ids(labels[0]) if labels else []
     shaped: dict[FileTable, FileTable] = {}
+    judged = any(each.plan.row is Row.JUDGEMENT for each in labels)
     for table in plain:
+        if (
+            judged
+            and (run := trec_run(table.source, table.first, expected=True))
+            and _one_run(table)
+        ):
+            shaped[table] = run
+            continue
         with reading(table.file.name):
             shape = (
                 shape_predictions(table, answers, ids, layout)
@@ -114,6 +129,11 @@ def _shaped_predictions(
             else:
                 shaped[table] = shape_labels(table, (), layout)
     return [shaped.get(table, table) for table in tables]
+
+
+def _one_run(table: Lines) -> bool:
+    """Whether the lines end in one name, as a run's do and those of a ranked list do not."""
+    return len({tuple(line.split()[5:6]) for line in table.first if line[0] != "#"}) == 1
 
 
 def _scored_shape(table: Lines, layout: Layout) -> Fields | None:

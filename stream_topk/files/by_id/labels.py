@@ -17,7 +17,7 @@ import polars as pl
 from stream_topk.batch.batch import Array
 from stream_topk.errors import InputError
 from stream_topk.files.by_id.grouping import group_judgements
-from stream_topk.files.by_id.partitions import by_id, stack, take_within_memory, with_text_ids
+from stream_topk.files.by_id.partitions import by_id, stack, take_within_memory
 from stream_topk.files.by_id.runs import gather
 from stream_topk.files.cases import cells
 from stream_topk.files.cases.inputs import INPUT, SHARED
@@ -55,7 +55,7 @@ def join_by_id(
 
     Labels that fit in memory are looked up as the cases pass. Otherwise both are partitioned.
     """
-    cases, labels = (map(with_text_ids, side) for side in (cases, labels))
+    cases, labels = (map(_with_plain_ids, side) for side in (cases, labels))
     held, fits = take_within_memory(labels)
     parts: Iterable[tuple[Iterable[pl.DataFrame], pl.DataFrame]] = [(cases, stack(held))]
     if not fits:
@@ -80,6 +80,10 @@ def join_by_id(
             nothing = pl.Series([[]], dtype=pl.List(pl.String)).new_from_index(0, alone.height)
             alone = alone.with_columns(candidates=nothing)
         yield alone
+
+
+def _with_plain_ids(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(id=cells.composed(cells.as_text(frame["id"])))
 
 
 def _labelled(

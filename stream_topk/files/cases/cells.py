@@ -134,6 +134,17 @@ def untailed(cells: pl.Series) -> pl.Series:
     return each(cells, lambda items: items.str.replace(FLOAT_TAIL, "$1"))
 
 
+def composed(cells: pl.Series) -> pl.Series:
+    """Text, or lists of it, with each accent joined to its letter. macOS writes them apart."""
+    if getattr(cells.dtype, "inner", cells.dtype) != pl.String:
+        return cells
+    return each(cells, lambda text: text if is_ascii(text) else text.str.normalize("NFC"))
+
+
+def is_ascii(text: pl.Series) -> bool:
+    return text.str.len_bytes().equals(text.str.len_chars())
+
+
 def flat(cells: pl.Series) -> pl.Series:
     """Every value, or every item of every list, without nulls."""
     return (items_of(cells) if is_list(cells.dtype) else cells).drop_nulls()

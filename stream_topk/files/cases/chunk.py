@@ -46,6 +46,8 @@ class Chunk:
         keywords = {"by": self._strata(given) or None, "time": given.get("time"), "ids": ids}
         if "rank" in given:
             return keywords | {"ranks": given["rank"]}
+        if self.label_origins and labels is not None and candidates is not None:
+            labels, candidates = spellings.from_two_files(labels, candidates)
         labels, names = spellings.comparable(
             labels, candidates, self.origin.plan, self.origin.layout
         )

@@ -44,6 +44,14 @@ def comparable(
     ), classes
 
 
+def from_two_files(labels: pl.Series, candidates: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Two programs may have written the same accents differently."""
+    answers = cells.flat(labels)
+    if answers.dtype != pl.String or cells.is_ascii(answers):
+        return labels, candidates
+    return cells.composed(labels), cells.composed(candidates)
+
+
 def late(labels: pl.Series) -> pl.Series:
     """Labels that have no candidates beside them."""
     answers = cells.flat(labels)

@@ -27,17 +27,19 @@ class Header(NamedTuple):
 
 def find_header(lines: Sequence[str], layout: Layout, named_a_table: bool) -> Header | None:
     """`named_a_table` says that the file's suffix, such as .csv, promises one."""
-    merit, row, separator, cells = max(
-        (
-            (header_merit(cells, layout), row, separator, cells)
-            for row, line in enumerate(lines[:HEADER_WITHIN])
-            for separator in SEPARATORS
-            if not line.startswith("# ") or separator in line
-            for cells in [split_cells(line, separator)]
-        ),
-        key=lambda guess: guess[0],
-        default=((0, 0), 0, ",", []),
-    )
+    guesses = [
+        (header_merit(cells, layout), row, separator, cells)
+        for row, line in enumerate(lines[:HEADER_WITHIN])
+        for separator in SEPARATORS
+        if not line.startswith("# ") or separator in line
+        if separator == "," or separator in line
+        for cells in [split_cells(line, separator)]
+    ]
+    if not guesses:
+        return None
+    # Of equal guesses the earliest row wins, and then the separator that most lines have.
+    usage = {mark: sum(mark in line for line in lines) for mark in SEPARATORS}
+    merit, row, separator, cells = max(guesses, key=lambda g: (g[0], -g[1], usage[g[2]]))
     below = _rows(lines[row + 1 :], separator)
     known, width = merit
     if known > 1 or (known == 1 and (row == 0 or width > 1) and not _recurs(cells, below)):
@@ -111,6 +113,8 @@ def _stands_apart(cells: list[str], below: list[list[str]], named_a_table: bool)
         # pandas numbers its columns. Over whole numbers, 0,1,2 could as well be the first case.
         wholes = all(cell.strip().isdecimal() for row in below for cell in row)
         return cells[0] == "" or (not wholes and len(cells) > 1)
+    if _is_like(cells[0], below) or any(re.fullmatch(r"-?\d*\.\d+", cell) for cell in cells):
+        return False
     for place, cell in enumerate(cells):
         column = [row[place].strip() for row in below if place < len(row)]
         column = [each for each in column if each.lower() not in _NO_NUMBER]
@@ -118,9 +122,8 @@ def _stands_apart(cells: list[str], below: list[list[str]], named_a_table: bool)
             return len(cells) > 1 or named_a_table
     if not named_a_table or any(map(_NUMBER.fullmatch, cells)):
         return False
-    if len(cells) == 1:
-        return cells not in below and not _is_like(cells[0], below)
-    return not _is_like(cells[0], below)
+    values = {cell for row in below if len(cells) == 1 or row != cells for cell in row if cell}
+    return values.isdisjoint(cells)
 
 
 def _is_value(cell: str) -> bool:
@@ -130,8 +133,13 @@ def _is_value(cell: str) -> bool:
 def _is_like(cell: str, below: list[list[str]]) -> bool:
     """Whether a cell has the form of the ids or file names below it, as q1 has that of q22."""
     forms = Counter(_form(row[0]) for row in below if row)
-    return _form(cell) != "a" and bool(re.search(r"[\d.]", cell)) and _form(cell) in forms
+    return (
+        _form(cell) not in ("a", "number")
+        and bool(re.search(r"[\d.]", cell))
+        and _form(cell) in forms
+    )
 
 
 def _form(cell: str) -> str:
-    return re.sub(r"[^\W_]+", lambda word: "a" if word[0].isalpha() else "9", cell.strip())
+    words = re.sub(r"[^\W_]+", lambda word: "a" if word[0].isalpha() else "9", cell.strip())
+    return "number" if _NUMBER.fullmatch(cell.strip()) else words

@@ -75,7 +75,10 @@ def _parts_id_from_label(lines: Lines, mark: str, others: Collection[str], layou
     prose = mark == " " or any(f"{mark} " in line for line in lines.first)
     if prose and not (numbered and set(lines.first).isdisjoint(others)):
         return False
-    distinct = len(set(ids)) == len(ids) and not _numbers(ids) and widths == {2}
+    if _numbers(ids):
+        # Two answers on a line look the same, and some of those are among any numbers.
+        return 4 * len(set(ids) & set(others)) > 3 * min(len(set(ids)), len(others))
+    distinct = len(set(ids)) == len(ids) and widths == {2}
     return not set(ids).isdisjoint(others) or (distinct and not prose)
 
 
@@ -87,7 +90,11 @@ def shape_predictions(
     `answers` and `ids` are the first ones of the labels, if those are known.
     """
     first = [line for line in lines.first if not line.startswith("#")]
-    if layout.beam not in (None, 1) or (mark := _mark(first, answers, layout)) is None:
+    if layout.beam not in (None, 1):
+        return None
+    if _numbers(first) and _fractions(first) and not _fractions(list(answers)):
+        return _fields(lines, " ", ["score"])
+    if (mark := _mark(first, answers, layout)) is None:
         return None
     rows = _rows(first, mark)
     if mark == "\t" and not ids and _are_scored_beams(rows):
@@ -162,10 +169,13 @@ def _counts_places(rows: Rows) -> bool:
 
 
 def _are_ranks(rows: Rows, place: int) -> bool:
-    runs = [[row[place] for row in run] for _, run in groupby(rows, lambda row: row[0])]
-    return any(
-        all(run == list(map(str, range(start, start + len(run)))) for run in runs)
-        for start in (0, 1)
+    """Whether each run of one id counts from 0 or 1. Numbers that only fall may be scores."""
+    if not all(re.fullmatch(NUMBER, row[place]) for row in rows):
+        return False
+    runs = [[float(row[place]) for row in run] for _, run in groupby(rows, lambda row: row[0])]
+    falling = all(above > row for run in runs for above, row in pairwise(run))
+    return not falling and any(
+        all(sorted(run) == list(range(start, start + len(run))) for run in runs) for start in (0, 1)
     )
 
 
@@ -179,10 +189,10 @@ def _candidate_fields(rows: Rows) -> list[str]:
     names = []
     for place in range(1, min(map(len, rows))):
         column = [row[place] for row in rows]
-        if len(rows[0]) > 2 and _numbers(column) and _fractions(column):
-            names.append("score")
-        elif len(rows[0]) > 2 and _are_ranks(rows, place):
+        if len(rows[0]) > 2 and _are_ranks(rows, place):
             names.append("rank")
+        elif len(rows[0]) > 2 and _numbers(column) and _fractions(column):
+            names.append("score")
         else:
             names.append("candidate")
     if names == ["rank", "rank"] or names == ["rank", "score"]:

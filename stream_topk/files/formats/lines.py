@@ -71,6 +71,8 @@ class Fields(TextTable):
 
     def _carefully(self, lines: pl.DataFrame) -> pl.DataFrame:
         lines = lines.filter(pl.col("line").str.contains(r"^[,;\s]*[^#,;\s]"))
+        if self.rest and lines["line"].str.ends_with(self.separator).all():
+            lines = lines.with_columns(pl.col("line").str.strip_suffix(self.separator))
         cells, width = split_line(lines["line"], self.separator), len(self.names)
         odd = cells.list.len() < width
         if self.rest is None and not self.spare:

@@ -11,36 +11,41 @@ from stream_topk.files.formats.text import TextFile, TextTable
 
 _LINES_JUDGED = 20
 _RUN = re.compile(rf"(\S+)\s+(\S+)\s+\S+\s+(\S+)\s+{NUMBER}\s+(\S+).*", re.IGNORECASE)
-_JUDGEMENT = re.compile(r"(\S+)\s+(\S+)\s+\S+\s+-?\d+(?:\.0+)?")
-_ITERATION = re.compile(r"Q0|0", re.IGNORECASE)
+_JUDGEMENT = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+-?\d+(?:\.0+)?")
 _MOSES = re.compile(rf"\d+ \|\|\| .*\|\|\|.*\|\|\|\s*{NUMBER}\s*(\|\|\|.*)?", re.IGNORECASE)
 
 
-def trec_run(source: TextFile, lines: Sequence[str]) -> Fields | None:
-    """query, anything, document, rank, score, run. trec_eval ignores fields beyond those."""
+def trec_run(source: TextFile, lines: Sequence[str], expected: bool = False) -> Fields | None:
+    """query, anything, document, rank, score, run. trec_eval ignores fields beyond those.
+
+    Rows of numbers and sentences can have this form too, so unless a run is `expected`, it must
+    also have one name, and one value in its second field.
+    """
     rows = _matches(_RUN, lines)
-    if not rows or not _is_iteration([row[2] for row in rows], [row[1] for row in rows]):
+    if not rows:
         return None
-    # A row of numbers has this form too, and so may a sentence; neither has one name for its run.
-    if len({row[4] for row in rows}) > 1 and rows[0][2].upper() != "Q0":
-        return None
-    if all(re.fullmatch(NUMBER, word) for word in rows[0][0].split()):
+    named = len({row[4] for row in rows}) == 1 and not re.fullmatch(NUMBER, rows[0][4])
+    if not (expected or rows[0][2].upper() == "Q0" or (named and _is_constant(rows, 2))):
         return None
     rank = "rank" if all(row[3].isdecimal() for row in rows) else ""
     return Fields(source, " ", ("id", "", "candidate", rank, "score", ""), "TREC run", spare=True)
 
 
-def trec_judgements(source: TextFile, lines: Sequence[str]) -> Fields | None:
+def trec_judgements(
+    source: TextFile, lines: Sequence[str], expected: bool = False
+) -> Fields | None:
     """query, anything, document, grade."""
     rows = _matches(_JUDGEMENT, lines)
-    if any(FASTTEXT in row[0] for row in rows):
+    if not rows or any(FASTTEXT in row[0] for row in rows):
         return None
-    rounds = [row[2] for row in rows]
-    # TREC-COVID keeps the round of each judgement in the second field.
-    numbered = all(re.fullmatch(r"\d(\.\d)?", each) for each in rounds)
-    queries = [row[1] for row in rows]
-    if rows and (_is_iteration(rounds, queries) or (numbered and len({*queries}) < len(rows))):
+    if expected or all(row[2].upper() in ("0", "Q0") for row in rows):
         return Fields(source, " ", ("id", "", "candidate", "relevant"), "TREC judgements")
+    # TREC-COVID keeps the round of each judgement in the second field.
+    rounds = all(re.fullmatch(r"\d(\.\d)?", row[2]) for row in rows)
+    repeats = len({row[1] for row in rows}) < len(rows) and len({row[3] for row in rows}) > 1
+    grades = all(len(row[0].split()[-1]) < 3 for row in rows)
+    if repeats and grades and len(rows) > 3 and (rounds or _is_constant(rows, 2)):
+        return trec_judgements(source, lines, expected=True)
     return None
 
 
@@ -97,9 +102,5 @@ def _matches(form: re.Pattern[str], lines: Sequence[str]) -> list[re.Match[str]]
     return rows if rows and rows[0][0] == first[0] and 2 * len(rows) > len(first) else []
 
 
-def _is_iteration(fields: Sequence[str], queries: Sequence[str]) -> bool:
-    """Whether these are the unused second field: Q0, 0, or another constant."""
-    constant = (
-        len(set(fields)) == 1 and len(queries) > 1 and not re.fullmatch(r"\d*\.\d+", fields[0])
-    )
-    return constant or all(map(_ITERATION.fullmatch, fields))
+def _is_constant(rows: Sequence[re.Match[str]], field: int) -> bool:
+    return len({row[field] for row in rows}) == 1

@@ -65,12 +65,14 @@ def shared_columns(predictions: FileTable, labels: FileTable, layout: Layout) ->
 
 
 def _submission(predictions: FileTable, labels: FileTable) -> list[str] | None:
-    """Kaggle's submission and solution have the same two columns: a key, and the answer."""
+    """Kaggle's submission has two of its solution's columns: a key, and the answer."""
     ours, theirs = (
         [name for name in Columns(table.columns, Layout()).data if word(name) != "usage"]
         for table in (predictions, labels)
     )
-    if len(ours) != 2 or ours != theirs or usual_role(ours[0]) not in (None, "id"):
+    if len(ours) != 2 or not {*ours} <= {*theirs} or usual_role(ours[0]) not in (None, "id"):
+        return None
+    if any(usual_role(name) == "label" for name in theirs if name != ours[1]):
         return None
     keys = _values(labels, ours[0])
     return ours if keys.n_unique() == len(keys) else None
@@ -78,7 +80,8 @@ def _submission(predictions: FileTable, labels: FileTable) -> list[str] | None:
 
 def _own_id(table: FileTable, named: str | None) -> str | None:
     columns = Columns(table.columns, Layout(), table.roles)
-    return (columns.find(named) if named else None) or columns.of("id")
+    found = (columns.find(named) if named else None) or columns.of("id")
+    return None if found is None or table.schema[found].is_nested() else found
 
 
 def _possible_keys(table: FileTable, layout: Layout) -> list[str]:

@@ -40,7 +40,9 @@ _ALSO = {
         rf"|(top|{_TOP}|candidate|ranked|retrieved|recommended)_({CLASS_WORD}|docs|items|smiles)"
         rf"|{_TOP}|retrieved|recommendations|hypotheses|beams|n_?best|ranking|{ITEM.pattern}"
     ),
-    "label": re.compile(rf"{TRUTH.pattern}|answers|references?|relevant_(ids|docs|items)"),
+    "label": re.compile(
+        rf"{TRUTH.pattern}|answers|references?|label_ids?|relevant_(ids|docs|items)"
+    ),
 }
 _FAMILY = re.compile(
     rf"(y_)?(pred_)?(p|{SCORE_WORD}|candidates?|cand|pred|prediction|top|guess|class|label|index)"

@@ -21,7 +21,7 @@ from stream_topk.files.infer.names import (
 )
 from stream_topk.files.infer.plan import Plan, choose_label
 from stream_topk.files.infer.probes import Cell
-from stream_topk.files.infer.rows import settle_rows
+from stream_topk.files.infer.rows import UNREAD_SCORES, settle_rows
 from stream_topk.files.infer.wide import find_wide
 
 _LAST_RESORTS = ("y", "true")
@@ -54,6 +54,7 @@ def plan_predictions(table: FileTable, columns: Columns, answers: pl.Series | No
     _find_candidates_beside_scores(plan, table, answers)
     _find_entries(plan, table, answers)
     _settle_lists_of_marks(plan, table)
+    _refuse_unread_lists_of_scores(plan, table)
     settle_rows(plan, table, answers)
     texts = [plan.single[role] for role in ("scores", "candidates") if role in plan.single]
     if not table.typed and any(
@@ -226,6 +227,22 @@ def _settle_lists_of_marks(plan: Plan, table: FileTable) -> None:
             f"has in {label!r} a class for each score, so those are the predictions; name the"
             " answers with --label or --labels"
         )
+
+
+def _refuse_unread_lists_of_scores(plan: Plan, table: FileTable) -> None:
+    """Numbers that neither rise nor fall along the candidates say that those are in no order."""
+    if (
+        plan.holds.get("candidates") is not Cell.LIST
+        or plan.scored
+        or "scores" in plan.columns.given
+    ):
+        return
+    for name in plan.unread():
+        numbers = _aligned(plan, table, name)
+        if numbers is not None and probes.has_fractions(cells.flat(numbers)):
+            steps = cells.flat(numbers.cast(pl.List(pl.Float64), strict=False).list.diff())
+            if (steps > 0).any() and (steps < 0).any():
+                raise InputError(UNREAD_SCORES.format(name))
 
 
 def _aligned(plan: Plan, table: FileTable, column: str) -> pl.Series | None:

@@ -15,6 +15,10 @@ ASKER = re.compile(r"(user|session|question|topic|q|customer)_?id|user")
 """A column that is the case's id where each row is one candidate."""
 TWO_CLASSES = r"(?i)^(-?[01](\.0+)?|true|false|yes|no)$"
 
+UNREAD_SCORES = (
+    "has numbers in {0!r} that may rank its candidates; give --scores {0!r}, perhaps with"
+    " --lower-is-better, or --scores '' if the candidates are in order"
+)
 _PER_CANDIDATE = (
     "give --id COLUMN for a row per candidate, --scores 'p_*' for a column per class,"
     " or --rank COLUMN for ready ranks"
@@ -42,6 +46,8 @@ def settle_rows(plan: Plan, table: FileTable, answers: pl.Series) -> None:
         _read_as_two_classes(plan, table, answers)
     elif plan.has("id"):
         plan.row = Row.CANDIDATE
+        if not (plan.has("scores") or plan.has("rank") or "scores" in plan.columns.given):
+            _refuse_unread_scores(plan, table)
         if plan.has("rank"):
             plan.ranks_from_zero = bool((probes.matrix(table, [plan.single["rank"]])[1] == 0).any())
         if layout.id is None and len(rivals := plan.columns.rivals("id")) > 1:
@@ -67,21 +73,37 @@ def _are_ready_ranks(plan: Plan, table: FileTable, whole: bool) -> bool:
         return False
     marks = single.get("relevant") or single.get("label")
     graded = marks is not None and probes.has_grades(table, marks)
-    if "id" not in single or not (graded or _lists_places(plan, table)):
-        return True
-    if not graded:
-        raise InputError(
-            "counts ranks 1, 2, 3 within each id, so its rows look like candidates; name their"
-            " column with --candidates, or give --id '' for ready ranks"
-        )
-    return not probes.has_repeats(table, single["id"])
+    if graded and "id" in single:
+        return not probes.has_repeats(table, single["id"])
+    others = plan.unread()
+    ids = [single["id"]] if "id" in single else others if len(others) > 1 or graded else []
+    for name in () if layout.rank and not layout.id else ids[:8]:
+        if _lists_places(table, name, single["rank"]):
+            raise InputError(
+                f"counts ranks 1, 2, 3 within each {name!r}, so its rows look like candidates; name"
+                f" the columns with --id and --candidates, or give --rank {single['rank']} for"
+                " ready ranks"
+            )
+    return True
 
 
-def _lists_places(plan: Plan, table: FileTable) -> bool:
-    head = table.head([plan.single["id"], plan.single["rank"]])
-    ids, ranks = head.to_series(), head.to_series(-1).cast(pl.Float64, strict=False)
-    steps = ranks.diff().filter(ids == ids.shift())
-    return len(steps) > 1 and (steps == 1).all()
+def _lists_places(table: FileTable, column: str, rank: str) -> bool:
+    if table.schema[column].is_nested():
+        return False
+    head = table.head([column, rank])
+    ids, ranks = head[column], head[rank].cast(pl.Float64, strict=False)
+    same = ids.eq_missing(ids.shift())
+    steps, starts = ranks.diff().filter(same), ranks.filter(~same)
+    return len(steps) >= max(1, len(starts)) and (steps == 1).all() and starts.n_unique() == 1
+
+
+def _refuse_unread_scores(plan: Plan, table: FileTable) -> None:
+    """Without them, the order of the rows would be the ranking."""
+    if probes.head_text(table, plan.single["id"]).is_unique().all():
+        return
+    for name in plan.unread():
+        if probes.has_fractions(probes.head_text(table, name)):
+            raise InputError(UNREAD_SCORES.format(name))
 
 
 def _is_one_score_a_case(plan: Plan, table: FileTable, answers: pl.Series) -> bool:
@@ -108,7 +130,8 @@ def _read_as_two_classes(plan: Plan, table: FileTable, answers: pl.Series) -> No
         if grouped or not (two and chance) or ((scores < 0) | (scores > 1)).any():
             raise plan.columns.missing(
                 f"candidates, and one score a row in {column!r}",
-                f"if that is the probability of the second of two classes, give --classes 0,1;"
+                f"if its label is the model's own choice, give the answers with --labels; if the"
+                f" score is the probability of the second of two classes, give --classes 0,1;"
                 f" else {_PER_CANDIDATE}",
             )
     plan.binary, plan.classes = True, ["0", "1"]

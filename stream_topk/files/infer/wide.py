@@ -93,9 +93,13 @@ def _only_scores(plan: Plan, table: FileTable, family: Family, answers: pl.Serie
     # Only a copy of the best score is always the best, and always tied.
     copied = len(values) > 1 and len(numeric) > 2 and (is_best.sum(1) > 1).all()
     copies = is_best.all(0) & (copied and is_best.all(0).sum() == 1)
-    for name, copy in zip(numeric, copies, strict=True):
+    # Among scores with fractions, whole numbers count something else.
+    finite = np.nan_to_num(values, posinf=0, neginf=0)
+    whole = ~(finite % 1).any(0)
+    counts = whole & (finite > 1).any(0) & (len(values) > 1 and (~whole).sum() > 1)
+    for name, other in zip(numeric, copies | counts, strict=True):
         rest = word(family[name])
-        summary = copy or usual_role(name) or _SUMMARY.fullmatch(rest)
+        summary = other or usual_role(name) or _SUMMARY.fullmatch(rest)
         if summary and name not in sure and not _NUMBERED.fullmatch(rest):
             del kept[name]
     values = values[:, [name in kept for name in numeric]]
@@ -160,13 +164,14 @@ def _bare_scores(plan: Plan, table: FileTable, free: list[str], answers: pl.Seri
     named = [name for name in names if probes.overlap([name], answers.unique())]
     if run and _has_fractions(table, run) and set(named) <= set(run):
         return {name: name for name in run}
-    if len(named) < 2:
+    if len(named) < 2 and not (named and _has_fractions(table, named) and len(names) > 1):
         return {}
     strays = [name for name in names if name not in named and _has_fractions(table, [name])]
     if strays or names.index(named[-1]) - names.index(named[0]) >= len(named):
         raise InputError(
             f"has columns named for labels, and others of numbers, such as"
-            f" {(strays or names)[0]}; list the classes, as in --scores {','.join(named[:3])}"
+            f" {(strays or names)[0]}; list the classes, as in --scores {','.join(named[:3])},"
+            " or give --scores '*' if all are classes"
         )
     return {name: name for name in named}
 
@@ -228,9 +233,9 @@ def _class_names(family: Family, answers: pl.Series) -> list[str]:
 
 def _probabilities(names: list[str], values: Array) -> list[str]:
     """The longest run of neighbouring columns that sums to 1 in every row."""
-    if not len(values):
-        return []
     values = np.nan_to_num(values[~np.isnan(values).all(1)], posinf=2, neginf=2)
+    if not values.size:
+        return []
     fit = ((values >= 0) & (values <= 1.001)).all(0)
     sums = np.pad(np.where(fit, values, 2).cumsum(1), ((0, 0), (1, 0)))
     means, best = sums.mean(0), range(0)

@@ -32,7 +32,8 @@ def of_first_case(chunk: Chunk) -> str:
     elif "labels" in first:
         parts.append(f"label {_shown(first['labels'])}")
     if "scores" in first or "candidates" in first:
-        sign = -1 if chunk.origin.layout.lower_is_better else 1
+        # Scores that only stand for ranks are not shown.
+        sign = -1 if chunk.origin.layout.lower_is_better else int(chunk.origin.plan.scored)
         parts.append(_best(names or first.get("candidates"), first.get("scores"), sign))
     return f"First {'label' if chunk.late else 'case'}: {'; '.join(parts)}."
 
@@ -88,7 +89,7 @@ def _best(ids: list[Any] | None, scores: list[Any] | None, sign: int) -> str:
     pairs = zip(range(len(scores)) if ids is None else ids, scores, strict=False)
     ranked = [pair for pair in pairs if None not in pair and pair[1] != -math.inf]
     ranked.sort(key=lambda pair: -pair[1])
-    shown = [f"{_shown(name)} {sign * score:.4g}" for name, score in ranked[:_SHOWN]]
+    shown = [_shown(name) + f" {sign * score:.4g}" * bool(sign) for name, score in ranked[:_SHOWN]]
     return f"best of {len(ranked):,}: {', '.join(shown)}" if ranked else "no candidates"
 
 

@@ -18,9 +18,9 @@ from stream_topk.files.cases import cells, spellings
 from stream_topk.files.cases.chunk import Chunk
 from stream_topk.files.cases.inputs import Input, reversed_scores
 from stream_topk.files.formats.table import reading
+from stream_topk.files.infer import probes
 from stream_topk.files.infer.names import usual_role, word
 from stream_topk.files.infer.plan import Row
-from stream_topk.files.infer.probes import Cell
 from stream_topk.files.review import account
 from stream_topk.metrics.ranking.outcomes import rank
 
@@ -164,14 +164,8 @@ def _doubt_perfection(chunk: Chunk, labels: Sequence[Input]) -> None:
     """Every first case is a hit. Predictions compared with themselves look just so."""
     plan, layout, frame = chunk.origin.plan, chunk.origin.layout, chunk.frame
     column = plan.single.get("candidates", "")
-    guessed = labels and not layout.candidates and not chunk.origin.table.own_names
-    if (
-        guessed
-        and usual_role(column) == "label"
-        and plan.holds["candidates"] is Cell.ONE
-        and not plan.scored
-        and plan.unread()
-    ):
+    guessed = labels and not layout.candidates and usual_role(column) == "label"
+    if guessed and not plan.scored and _has_other_answers(chunk):
         raise InputError(
             f"has in {column!r} the same as its labels, so that may be a copy of them; name the"
             " predictions with --candidates",
@@ -194,6 +188,16 @@ def _doubt_perfection(chunk: Chunk, labels: Sequence[Input]) -> None:
             "the first %d cases are all hits; if %r holds the model's own choice, name the answers"
             " with --label or --labels",
             *(chunk.size, plan.single["label"]),
+        )
+
+
+def _has_other_answers(chunk: Chunk) -> bool:
+    """Whether a column that is not read has values like the labels."""
+    table, answers = chunk.origin.table, cells.flat(cells.as_text(chunk.frame["label"]))
+    with reading(chunk.origin.name):
+        others = (probes.items(table, name) for name in chunk.origin.plan.unread())
+        return any(
+            probes.overlap(values, answers) or probes.has_fractions(values) for values in others
         )
 
 
