@@ -233,6 +233,14 @@ def crossed_name(strata: Iterable[str]) -> str:
     return ",".join(map(_quoted, strata))
 
 
+def strata_in(by: str, stratum: str) -> list[tuple[str, str]]:
+    """The strata whose overlap a cross or a culprit is. A plain stratum is just itself."""
+    names, strata = by.split(","), split_crossed(stratum)
+    return (
+        list(zip(names, strata, strict=True)) if len(names) == len(strata) > 1 else [(by, stratum)]
+    )
+
+
 def split_crossed(name: str) -> list[str]:
     """The reverse of `crossed_name`."""
     parts = _PARTS.findall(name)

@@ -26,6 +26,7 @@ MOST_CULPRITS = 10
 
 _FEWEST_CASES = 5
 _LEAST_SHARE = 0.05  # of the first culprit's lost hits, for another to be worth naming
+_NO_DROP = 2.0  # the evidence of a drop of two standard errors
 _MOST_SUSPECTS = 3000
 _NO_COUNTS = np.zeros(4)
 _SCHEMA = {"by": str, "stratum": str, "n": int, "accuracy": float, "baseline": float}
@@ -58,7 +59,9 @@ class _Search:
         margins = _evidence(counts[tried]) - prices
         best = (-margins).argsort()[: min(_MOST_SUSPECTS, int(np.count_nonzero(margins > 0)))]
         near = np.isin(keys, [0, *np.unique(keys[tried[best]])]).all(1)
-        self._counts: dict[Group, Array] = dict(zip(map(_group, keys[near].tolist()), table.values[near], strict=True))
+        self._counts: dict[Group, Array] = dict(
+            zip(map(_group, keys[near].tolist()), table.values[near], strict=True)
+        )
         best = best[[self._is_narrower(_group(key)) for key in keys[tried[best]].tolist()]]
         self._suspects = list(map(_group, keys[tried[best]].tolist()))
         self._whole, self._prices = counts[tried[best]], prices[best]
@@ -70,7 +73,7 @@ class _Search:
             scores = _evidence(left) - self._prices
             if scores.max(initial=0) <= len(found):  # Each further claim is another try.
                 break
-            best = self._narrowed(int(scores.argmax()), scores)
+            best = self._narrowed(int(scores.argmax()), scores, left)
             group, (n, hits, n0, hits0) = self._suspects[best], left[best]
             drop = hits0 / n0 - hits / n
             if group and drop * n >= _LEAST_SHARE * first_loss:
@@ -90,18 +93,20 @@ class _Search:
         wider = (group[:place] + group[place + 1 :] for place in range(len(group)))
         return len(group) < 2 or all(self._cases(each) != self._cases(group) for each in wider)
 
-    def _narrowed(self, best: int, scores: Array) -> int:
-        """The best part of a group, if some parts by one more name say more than the whole does."""
+    def _narrowed(self, best: int, scores: Array, left: Array) -> int:
+        """A group's best part by one more name, if the drop is not spread over the group."""
         group = set(self._suspects[best])
         parts: dict[str, list[int]] = {}
         for index in np.flatnonzero(scores > 0).tolist():
             other = set(self._suspects[index])
             if len(other) == len(group) + 1 and other > group:
                 parts.setdefault(self._names[(other - group).pop()][0], []).append(index)
-        split: list[int] = max(parts.values(), key=lambda each: scores[each].sum(), default=[])
-        if scores[split].sum() <= scores[best]:
-            return best
-        return self._narrowed(split[scores[split].argmax()], scores)
+        for split in sorted(parts.values(), key=lambda each: -scores[each].sum()):
+            inside = left[split].sum(0)
+            alone = _fell_alone(inside, left[best] - inside, self._prices[split[0]])
+            if alone or scores[split].sum() > scores[best]:
+                return self._narrowed(split[scores[split].argmax()], scores, left)
+        return best
 
     def _shared(self, group: Group, culprit: Group) -> Array:
         """The counts that two groups share: exact up to three names, and estimated beyond."""
@@ -129,6 +134,19 @@ def _stand_in(strata: Array, total: Array) -> Array:
     rest = total[:2] - strata
     is_worse = rest[:, 1] * total[2] < total[3] * rest[:, 0]
     return np.where(is_worse[:, None], rest, total[2:])
+
+
+def _fell_alone(inside: Array, rest: Array, price: float) -> bool:
+    """Whether the rest of a group shows no drop, and clearly less of one than a part does.
+
+    The whole can score more than that part, when the part has also grown and was always weaker.
+    """
+    n, hits = np.array([inside, rest]).reshape(4, 2).T
+    if n.min() < _FEWEST_CASES or _evidence(rest[None])[0] > _NO_DROP:
+        return False
+    rates = (hits.clip(0, n) + 1) / (n + 2)
+    excess = rates @ [-1, 1, 1, -1]
+    return bool(excess > math.sqrt(2 * price * (rates * (1 - rates) / n).sum()))
 
 
 def _group(key: list[int]) -> Group:

@@ -8,7 +8,7 @@ import polars as pl
 
 from stream_topk.batch.read.times import EARLIEST, MICROSECONDS
 from stream_topk.errors import StoreError
-from stream_topk.metrics.counts.strata import split_crossed
+from stream_topk.metrics.counts.strata import strata_in
 from stream_topk.metrics.counts.summed import Summed
 from stream_topk.metrics.counts.sums import Sums
 from stream_topk.metrics.diagnosis.combinations import Combinations, groups_of
@@ -57,10 +57,8 @@ class Diagnosis(msgspec.Struct):
         if not self.culprits:
             return None
         first = self.culprits[0]
-        names, strata = first["by"].split(","), split_crossed(first["stratum"])
-        if len(names) != len(strata) or len(names) == 1:
-            names, strata = [first["by"]], [first["stratum"]]
-        place = " and ".join(map(stratum_phrase, names, strata))
+        strata = strata_in(first["by"], first["stratum"])
+        place = " and ".join(stratum_phrase(*each) for each in strata)
         return f"{place} ({first['accuracy']:.1%}, from {first['baseline']:.1%})"
 
 
@@ -131,8 +129,9 @@ def _rows_of(state: EvaluatorState, found: pl.DataFrame) -> list[list[int]]:
         return []
     by, stratum = found.row(0)[:2]
     whole = state.strata.find(by, stratum)
-    parts = zip(by.split(","), split_crossed(stratum), strict=False)
-    return [[whole] if whole else [state.strata.find(*name) or 0 for name in parts]]
+    return [
+        [whole] if whole else [state.strata.find(*name) or 0 for name in strata_in(by, stratum)]
+    ]
 
 
 def _during(summed: Summed, start: int, end: int) -> Sums:

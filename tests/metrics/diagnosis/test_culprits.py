@@ -98,3 +98,18 @@ def test_both_sides_must_have_kept_a_diagnosis():
         run(0, size=10).culprits(Evaluator())
     with pytest.raises(InputError, match="diagnose=True"):
         Evaluator().misses()
+
+
+def test_a_weak_group_that_grows_and_falls_is_named_without_its_healthy_neighbours():
+    def labs(large, hits):
+        evaluator = Evaluator(diagnose=True)
+        for lab, size, n, rate in [
+            ("osaka", "large", large, hits),
+            ("osaka", "small", 1650 - large, 0.87),
+            ("lyon", "large", 300, 0.7),
+            ("lyon", "small", 3000, 0.87),
+        ]:
+            evaluator.update(ranks=1 + (np.arange(n) >= rate * n), by={"lab": lab, "size": size})
+        return evaluator
+
+    assert labs(1320, 0.3).culprits(labs(330, 0.7))["stratum"].to_list() == ["osaka,large"]
