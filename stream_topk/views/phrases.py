@@ -48,7 +48,7 @@ def muted(mute: Mute, now: float) -> str:
     where = "every stream" if mute.stream is None else inert(mute.stream)
     if mute.stratum:
         where = f"{stratum_name(*mute.stratum)} in {where}"
-    until = f"until {time_of_day(mute.until, now)} UTC, in {span(mute.until - now)}"
+    until = f"until {time_of_day(mute.until, now)} UTC, another {span(mute.until - now)}"
     return f"Notifications for {where} are held back {until}."
 
 

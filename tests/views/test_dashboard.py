@@ -27,7 +27,7 @@ from tests.views.samples import MARKUP, ranks
 
 LINK = '<a href="/x">a</a>'
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 360, "height": 640}
-PAGING = ("many", "deep", "acting", "rebased", "names", "first", "second", "foreign")
+PAGING = ("many", "deep", "acting", "rebased", "names", "a-1", "a-2", "seen", "foreign")
 expect.set_options(timeout=60_000)
 
 
@@ -61,6 +61,14 @@ def page(tab, daemon):
     yield tab
     assert tab.noise == []
     assert {urlsplit(asked).netloc for asked in tab.asked} == {urlsplit(daemon.url).netloc}
+
+
+def plain_page(browser, url, **options):
+    """A tab of its own, without the charts."""
+    page = watched_page(browser, **options)
+    page.route("**/plotly.js", lambda route: route.fulfill(content_type="text/javascript"))
+    page.goto(url)
+    return page
 
 
 def go(page, query, stream=None):
@@ -174,10 +182,10 @@ def test_updates_keep_the_focus_and_the_selection_as_rows_change_places(page, da
     expect(page.locator("#held")).to_be_hidden()
 
 
-def test_no_click_is_lost_to_an_update(page, daemon):
+def test_no_click_is_lost_to_an_update(browser, daemon):
     send(daemon, "clicked", ranks=[9, 1] * 50, by={"site": ["a", "b"] * 50})
-    page.set_viewport_size({"width": 1280, "height": 1400})
-    go(page, "?model=clicked")
+    tall = {"width": 1280, "height": 1400}
+    page = plain_page(browser, f"{daemon.url}/?model=clicked&sort=accuracy", viewport=tall)
     page.get_by_role("link", name="site = a").hover()
     page.mouse.down()
     # This puts the other row where the pressed one is, as soon as the page lets it.
@@ -193,7 +201,7 @@ def test_no_click_is_lost_to_an_update(page, daemon):
     boxes = [row.bounding_box() for row in rows.all()]
     page.evaluate(
         """() => { window.chosen = [];
-        addEventListener("click", () => chosen.push(location.search.at(-1))); }"""
+        addEventListener("click", () => chosen.push(location.search.match(/stratum=(.)/)[1])); }"""
     )
     with Producer(daemon.address, stream="clicked") as producer:
         for click in range(100):
@@ -201,21 +209,23 @@ def test_no_click_is_lost_to_an_update(page, daemon):
             box = boxes[click % 2]
             page.mouse.click(box["x"] + 5, box["y"] + 5)
     assert page.evaluate("chosen") == ["b", "a"] * 50
+    page.close()
 
 
 def test_the_address_pins_the_stream_and_the_tab_tells_of_the_others(page, daemon):
+    """These two names sort before those of the other streams that page."""
     send(daemon, "calm", ranks=ranks(900, 1000))
-    break_down(daemon, "second")
-    go(page, "?", ["second"])
-    assert in_address(page) == {"model": "second"}
-    break_down(daemon, "first")
+    break_down(daemon, "a-2")
+    go(page, "?", ["a-2"])
+    assert in_address(page) == {"model": "a-2"}
+    break_down(daemon, "a-1")
     update(page)
-    expect(page.locator("#status")).to_contain_text("Paging elsewhere: first")
-    expect(page.locator("#streams [aria-current]")).to_have_text("second")
+    expect(page.locator("#status")).to_contain_text("Paging elsewhere: a-1")
+    expect(page.locator("#streams [aria-current]")).to_have_text("a-2")
 
     go(page, "?model=calm")
-    expect(page).to_have_title("PAGE: first · stream-topk")
-    expect(page.locator("#streams .page")).to_have_text(["first", "second"])
+    expect(page).to_have_title("PAGE: a-1 · stream-topk")
+    expect(page.locator("#streams .page")).to_contain_text(["a-1", "a-2"])
 
 
 def test_what_does_not_exist_is_said_and_no_other_stream_stands_in(page, daemon):
@@ -239,9 +249,10 @@ def test_an_alert_at_top_5_opens_top_5(page, daemon):
 
 
 def test_during_a_page_the_tiles_show_the_drop_and_it_is_drawn_where_it_began(page, daemon):
-    send(daemon, "acting", **minutes(ranks(45, 50), 600, ending=22))
-    start = time.time() // 60 * 60 - 22 * 60
-    (alert,) = break_down(daemon, "acting")
+    start = time.time() // 60 * 60 - 21 * 60
+    times = start + 60 * np.repeat(np.arange(-600, 20), [50] * 600 + [1000] * 20)
+    send(daemon, "acting", ranks=ranks(45, 50) * 600 + ranks(500, 1000) * 20, time=times)
+    alert = wait_until(lambda: firing(daemon, "acting"))[0]
     cases = pl.col("n").filter(stream="acting", by="all", k=1).sum()
     wait_until(lambda: read_history(daemon.data).select(cases).collect().item() == 50_000)
     go(page, "?model=acting")
@@ -256,8 +267,7 @@ def test_during_a_page_the_tiles_show_the_drop_and_it_is_drawn_where_it_began(pa
         (datetime.fromisoformat(f"{x}Z"), y) for x, y in zip(line["x"], line["y"], strict=True)
     ]
     fall = max(x for x, y in corners if y == 0.9), min(x for x, y in corners if y < 0.9)
-    assert fall[0] == fall[1]
-    assert abs(fall[0] - datetime.fromtimestamp(start, UTC)).total_seconds() <= 60
+    assert fall == (datetime.fromtimestamp(start, UTC),) * 2
 
 
 def test_many_strata_are_searched_sorted_and_paged_by_the_daemon(page, daemon):
@@ -388,15 +398,15 @@ def test_the_comparisons_verdict_is_on_both_streams(page, daemon):
 
 
 def test_acknowledge_and_resolve_keep_the_baseline(page, daemon):
-    break_down(daemon, "foreign")
-    go(page, "?model=foreign")
+    break_down(daemon, "seen")
+    go(page, "?model=seen")
     banner = page.locator("#status")
     banner.get_by_role("button", name="Acknowledge").click()
     expect(banner.get_by_role("button").first).to_have_text("Acknowledged")
-    assert [alert["acknowledged"] for alert in firing(daemon, "foreign")] == [True]
+    assert [alert["acknowledged"] for alert in firing(daemon, "seen")] == [True]
     banner.get_by_role("button", name="Resolve").click()
     expect(banner.locator(".alerts")).to_have_count(0)
-    assert firing(daemon, "foreign") == []
+    assert firing(daemon, "seen") == []
     expect(page.locator(".tile .baseline").first).to_contain_text("configured baseline, 90.0%")
 
 
@@ -451,8 +461,8 @@ def test_a_rebaseline_asks_first_and_then_shows_everywhere(page, daemon):
 
 
 def test_another_sites_page_can_neither_act_nor_frame_the_buttons(browser, daemon):
-    break_down(daemon, "first")
-    body = json.dumps({"stream": "first"})
+    break_down(daemon, "foreign")
+    body = json.dumps({"stream": "foreign"})
 
     class OtherSite(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -476,15 +486,7 @@ def test_another_sites_page_can_neither_act_nor_frame_the_buttons(browser, daemo
         )
         assert other.frames[1].locator("#page").count() == 0
         site.shutdown()
-    assert firing(daemon, "first")
-
-
-def plain_page(browser, url, **options):
-    """A tab of its own, without the charts."""
-    page = watched_page(browser, **options)
-    page.route("**/plotly.js", lambda route: route.fulfill(content_type="text/javascript"))
-    page.goto(url)
-    return page
+    assert firing(daemon, "foreign")
 
 
 def test_the_welcome_works_with_keys_and_a_lost_daemon_looks_lost(browser, tmp_path, monkeypatch):

@@ -58,7 +58,9 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         scene, findings = await scene_for(request, in_full=True)
         health, refused, url = engine.health(), engine.intake.refused, f"http://{request.host}"
         shown = await asyncio.to_thread(dashboard.view, scene, findings, health, refused, url)
-        return json_response(shown)
+        response = json_response(shown)
+        response.enable_compression()
+        return response
 
     async def status(request: web.Request) -> web.Response:
         scene, _ = await scene_for(request, in_full=False)
