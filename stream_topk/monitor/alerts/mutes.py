@@ -2,7 +2,7 @@
 
 import msgspec
 
-from stream_topk.metrics.counts.strata import split_crossed
+from stream_topk.metrics.counts.strata import strata_in
 from stream_topk.monitor.alerts.alert import Alert, Notification
 
 MAX_MUTES = 100
@@ -22,10 +22,11 @@ class Mute(msgspec.Struct, kw_only=True, frozen=True):
         """A mute of region=eu also covers the crosses within it, such as region,model=eu,v7."""
         if self.stream not in (None, alert.stream):
             return False
-        if self.stratum in (None, (alert.by, alert.stratum)):
-            return True
-        names, values = alert.by.split(","), split_crossed(alert.stratum)
-        return 1 < len(names) == len(values) and self.stratum in zip(names, values, strict=True)
+        return self.stratum in (
+            None,
+            (alert.by, alert.stratum),
+            *strata_in(alert.by, alert.stratum),
+        )
 
 
 def is_muted(notification: Notification, mutes: list[Mute]) -> bool:

@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from stream_topk.metrics.counts.strata import split_crossed
+from stream_topk.metrics.counts.strata import strata_in
 from stream_topk.metrics.evaluator import Evaluator
 from stream_topk.settings.counting import MATCH_NAMES
-from stream_topk.views.charts import Row
 from stream_topk.views.molecules import are_molecules, molecule_picture
 from stream_topk.views.report.subject import Subject
 from stream_topk.views.text import distinct
@@ -31,14 +30,6 @@ def culprits_of(subject: Subject) -> pl.DataFrame | None:
     return subject.evaluator.culprits(earlier, subject.window)
 
 
-def parts_of(culprit: Row) -> list[tuple[str, str]]:
-    """The strata that a culprit's cases are all in."""
-    names, strata = culprit["by"].split(","), split_crossed(culprit["stratum"])
-    if 1 < len(names) == len(strata):
-        return list(zip(names, strata, strict=True))
-    return [(culprit["by"], culprit["stratum"])]
-
-
 def confusions_of(subject: Subject) -> pl.DataFrame:
     return subject.evaluator.confusions(_earlier_run(subject), subject.window)
 
@@ -47,7 +38,7 @@ def misses_of(subject: Subject, culprits: pl.DataFrame | None) -> pl.DataFrame:
     """Those of the first culprit, if it has any."""
     evaluator, window = subject.evaluator, subject.window
     if culprits is not None and culprits.height:
-        within = parts_of(culprits.row(0, named=True))
+        within = strata_in(culprits["by"][0], culprits["stratum"][0])
         if (misses := evaluator.misses(window, only=within)).height:
             return misses
     return evaluator.misses(window)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from stream_topk.metrics.counts.strata import strata_in
 from stream_topk.metrics.evaluator import Evaluator
 from stream_topk.metrics.figures.frames import LOW_SAMPLE
 from stream_topk.settings.counting import Counting
@@ -12,7 +13,6 @@ from stream_topk.settings.names import ALL
 from stream_topk.views import tables
 from stream_topk.views.charts import Row
 from stream_topk.views.phrases import window_name
-from stream_topk.views.report.diagnosis import parts_of
 from stream_topk.views.report.subject import Subject
 from stream_topk.views.text import (
     LEFT_TO_RIGHT,
@@ -64,7 +64,7 @@ def findings(
     if moved is not None:
         yield from _why(moved.filter(k=total["k"]), total)
     for row in [] if culprits is None else culprits.head(1).to_dicts():
-        group = " and ".join(_name(*part) for part in parts_of(row))
+        group = " and ".join(_name(*part) for part in strata_in(row["by"], row["stratum"]))
         yield (
             f"The culprit, the smallest group that explains most, is {group}: from "
             f"{percent(row['baseline'])}% to {percent(row['accuracy'])}% "
