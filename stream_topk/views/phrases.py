@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from stream_topk.metrics.counts.strata import split_crossed
 from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.monitor.alerts.mutes import Mute
 from stream_topk.settings.names import ALL
@@ -56,14 +55,6 @@ def estimate(row: Mapping[str, Any]) -> str:
     """Whole points, since an estimate is no closer than that."""
     low, high = percent(row["estimate_low"], 0), percent(row["estimate_high"], 0)
     return f"~{percent(row['estimate'], 0)}% ({low} to {high})"
-
-
-def strata_in(culprit: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The strata whose overlap a culprit is."""
-    names, strata = culprit["by"].split(","), split_crossed(culprit["stratum"])
-    if len(names) == len(strata) > 1:
-        return list(zip(names, strata, strict=True))
-    return [(culprit["by"], culprit["stratum"])]
 
 
 def time_of_day(time: str | float | datetime, now: float) -> str:

@@ -138,7 +138,7 @@ def test_the_demo_tells_its_story_in_order_and_leaves_nothing(tmp_path):
         "late labels",
         "PAGE  accuracy",
         "stream-topk why",
-        "osaka",
+        ">19,osaka",
         "macrolide  peptide",
         "Sampled misses",
         "routes the larger molecules",

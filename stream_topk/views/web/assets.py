@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from stream_topk.metrics.counts.strata import strata_in
 from stream_topk.settings.names import ALL
 from stream_topk.views import markup, molecules, phrases, selection, text
 from stream_topk.views.tables import FAILURE_MODES
@@ -50,7 +51,7 @@ templates.globals.update(
     onset=phrases.onset,
     place=phrases.place,
     spark_heights=spark_heights,
-    strata_in=phrases.strata_in,
+    strata_in=strata_in,
     stratum_name=text.stratum_name,
     time_of_day=phrases.time_of_day,
     watch_words=phrases.watch_words,

@@ -24,7 +24,7 @@ function show(view, asked) {
   document.title = view.title;
   byId("icon").href = byId("icon").dataset[view.level];
   if (byId("spoken").textContent !== view.headline) byId("spoken").textContent = view.headline;
-  if (location.search !== view.address) history.replaceState(null, "", view.address);
+  if ((location.search || "?") !== view.address) history.replaceState(null, "", view.address);
   const search = byId("search");
   if (search && search !== document.activeElement) search.value = search.defaultValue;
   charts.draw(view.figures);
@@ -48,7 +48,8 @@ function showOffline(reason) {
 }
 
 // A row that moved between a press and its release would lose the click, and one that moved just
-// before the press would give it to its neighbour. What the reader asked for waits only for the first.
+// before the press would give it to its neighbour. What the reader asked for waits
+// only for the release.
 async function pointerAtRest(asked) {
   const began = performance.now();
   const aiming = (now) => now - pointer.aimedAt < AIMING_MS && now - began < LONGEST_AIM_MS;
