@@ -3,7 +3,7 @@
 
 const charts = (() => {
   const config = { displayModeBar: false, showSendToCloud: false, responsive: true };
-  const drawn = new Map();
+  const drawn = new WeakMap();
   let latest = {};
 
   // A copy of a figure with the colours that a style gives to their names.
@@ -22,9 +22,10 @@ const charts = (() => {
     for (const [id, figure] of Object.entries(figures)) {
       const copy = painted(figure, style);
       const text = JSON.stringify(copy);
-      if (drawn.get(id) === text) continue;
-      drawn.set(id, text);
-      Plotly.react(id, copy.data, copy.layout, config);
+      const element = document.getElementById(id);
+      if (drawn.get(element) === text) continue;
+      drawn.set(element, text);
+      Plotly.react(element, copy.data, copy.layout, config);
     }
   }
 
