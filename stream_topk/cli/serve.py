@@ -1,6 +1,7 @@
 """`stream-topk serve`."""
 
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -67,6 +68,9 @@ def serve(
     insecure
         Listen beyond loopback with no keys and no token.
     """
+    # Polars reads this as it is imported. It would keep freed memory for a second, which is long
+    # enough for the peaks of a snapshot, its file and the history to add up.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:0,muzzy_decay_ms:0")
     import asyncio
 
     from stream_topk.settings.daemon import load_config

@@ -85,7 +85,6 @@ class Commits:
             engine.intake.pieces.discard_abandoned()
             monitor.tick(now)
         wanted |= monitor.dirty or bool(jobs) or self._store.has_news()
-        release_freed_memory()
         # Before staging: a snapshot may itself change state, and all that it shows must be durable.
         if (frame := self._publishing.capture(now, final or bool(jobs))) is not None:
             self._frame, wanted = frame, True

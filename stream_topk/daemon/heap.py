@@ -13,8 +13,8 @@ _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linu
 _throttle = Throttle(rest=20, shortest=0.1)
 
 
-def release_freed_memory() -> None:
+def release_freed_memory(urgently: bool = False) -> None:
     """Cheap enough to call after every large step."""
-    if _trim is not None and not _throttle.remaining:
+    if _trim is not None and (urgently or not _throttle.remaining):
         with _throttle.working():
             _trim(0)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import polars as pl
 
 from stream_topk.daemon.engine import LARGE_SNAPSHOT_ROWS, Engine
+from stream_topk.daemon.heap import release_freed_memory
 from stream_topk.database.folder import SNAPSHOT, FileMark, file_mark
 from stream_topk.metrics.evaluator import Evaluator, state_of
 from stream_topk.settings.names import DEFAULT_STREAM
@@ -84,6 +85,7 @@ class Publishing:
         if not (regardless or self.is_due()):
             return None
         began, engine = time.monotonic(), self._engine
+        large = engine.snapshot.height > LARGE_SNAPSHOT_ROWS
         touched, engine.snapshot_wanted = engine.intake.touched, False
         shown, differs = {}, False
         for stream, evaluator in sorted((engine.monitor.evaluators or self._placeholder).items()):
@@ -93,6 +95,7 @@ class Publishing:
             if last and same and last.outline == outline and stream not in touched:
                 shown[stream] = last
             else:
+                release_freed_memory(urgently=large and not differs)
                 frame = evaluator.snapshot(baseline, now)
                 frame = frame.select(pl.lit(stream).alias("stream"), pl.all())
                 shown[stream], differs = _Shown(evaluator, baseline, outline, frame), True
@@ -102,6 +105,7 @@ class Publishing:
         if not differs:
             return None
         whole = pl.concat([entry.frame for entry in shown.values()], how="diagonal_relaxed")
+        release_freed_memory(urgently=large)
         self._making.done(whole.height)
         self._rest.worked(time.monotonic() - began)
         return whole

@@ -33,6 +33,8 @@ FIRST_FILE = "columns.parquet"
 READER_GRACE_SECONDS = 0.5
 
 _FOLD_ROWS = 300_000
+_READ_ROWS = 50_000
+"""Queued rows that are summed at a time. Grouping takes several times their own memory."""
 log = logging.getLogger(__name__)
 
 
@@ -157,7 +159,7 @@ class History:
             rows = pl.read_ipc_stream(queued)
             frames.append(rows.hstack([pl.Series("commit", [number]).new_from_index(0, len(rows))]))
             height += len(rows)
-            if height >= _FOLD_ROWS:
+            if height >= min(_READ_ROWS, _FOLD_ROWS):
                 yield pl.concat(frames), number
                 frames, height = [], 0
         if frames:
