@@ -230,6 +230,7 @@ def test_the_address_pins_the_stream_and_the_tab_tells_of_the_others(page, daemo
 
 def test_what_does_not_exist_is_said_and_no_other_stream_stands_in(page, daemon):
     send(daemon, "known", ranks=ranks(900, 1000), by={"size": "small"})
+    go(page, "?model=known")
     go(page, "?model=knwon", [])
     expect(page.locator("#status h1")).to_have_text("There is no stream 'knwon'")
     expect(page.locator(".tile")).to_have_count(0)
@@ -238,6 +239,7 @@ def test_what_does_not_exist_is_said_and_no_other_stream_stands_in(page, daemon)
     go(page, "?model=known&by=size&stratum=smal&window=7m")
     expect(page.locator("#notice")).to_contain_text("no window '7m', and no stratum 'size = smal'")
     expect(page.locator("#notice")).to_contain_text("top-1 of all cases in the last 1h")
+    expect(page.locator("#by-k .point")).to_have_count(3)
 
 
 def test_an_alert_at_top_5_opens_top_5(page, daemon):
@@ -456,7 +458,7 @@ def test_a_rebaseline_asks_first_and_then_shows_everywhere(page, daemon):
     send(daemon, "rebased", **minutes(ranks(500, 1000), 38))
     expect(page.locator(".tile .baseline").first).to_contain_text("learned baseline, 50.0%")
     expect(page.locator("#trend .legendtext", has_text="baseline 50.0%")).to_be_visible()
-    assert "90.0" not in page.locator("#status, #focus").first.inner_text()
+    assert "90.0%" not in "".join(page.locator("#status, #tiles").all_inner_texts())
     assert firing(daemon, "rebased") == []
 
 
