@@ -23,7 +23,7 @@ TICK_SECONDS = 1.0
 """Also the longest that a change waits for its commit."""
 RETRY_SECONDS = 0.5
 
-_LOOK_SECONDS = 0.1
+_LOOK_SECONDS = 0.3
 log = logging.getLogger("stream_topk.daemon")
 
 
@@ -49,9 +49,9 @@ class Commits:
             engine.sockets.note_failed_handshakes()
             await _until(engine.urgent, began + QUICKEST_SECONDS)
             while not (engine.urgent.is_set() or self._publishing.is_due()):
-                if time.monotonic() >= began + TICK_SECONDS:
+                if time.monotonic() >= (latest := began + TICK_SECONDS):
                     break
-                await _until(engine.urgent, time.monotonic() + _LOOK_SECONDS)
+                await _until(engine.urgent, min(time.monotonic() + _LOOK_SECONDS, latest))
             if not self._publishing.is_behind():
                 await _until(engine.changed, began + TICK_SECONDS)
 

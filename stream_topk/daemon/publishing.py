@@ -121,12 +121,11 @@ class Publishing:
         """Write each new snapshot, and write it again if its file is harmed or deleted."""
         engine = self._engine
         while True:
-            if not self._unwritten and file_mark(self._path) == self._mark:
+            stale = self._unwritten or file_mark(self._path) != self._mark
+            if not (stale and self._writing.is_due()):
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_RETRY_SECONDS):
                         await engine.published.wait()
-            elif not self._writing.is_due():
-                await asyncio.sleep(QUICKEST_SECONDS)
             elif not await self.write():
                 await asyncio.sleep(_RETRY_SECONDS)
 

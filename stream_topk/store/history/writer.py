@@ -8,7 +8,7 @@ from stream_topk.store.history.files import History
 from stream_topk.throttle import Throttle
 
 PAUSE_SECONDS = 0.5
-SECONDS_PER_STORED_ROW, LONGEST_REST_SECONDS = 1 / 10_000, 60
+SECONDS_PER_STORED_ROW, LONGEST_REST_SECONDS = 1 / 5000, 60
 """Adding one row costs writing its whole file again, so a trickle waits longer as files grow."""
 
 _REST_PER_SECOND_WORKED, _LONGEST_REST_UNDER_LOAD = 3, 20
