@@ -18,12 +18,12 @@ label of a call is known to be usable.
 """
 
 from collections.abc import Iterator
-from functools import cache
+from typing import cast
 
 import msgspec
 import numpy as np
 
-from stream_topk.batch.batch import Array, Ids, LateLabels, for_kernel
+from stream_topk.batch.batch import Array, Ids, LateLabels
 from stream_topk.batch.outcome import ABOVE, EXPIRED, PENDING, REPEATED, SIZE, UNLABELLED
 from stream_topk.batch.slicing import pick
 from stream_topk.errors import StoreError
@@ -34,6 +34,8 @@ from stream_topk.metrics.late.allowance import REMEMBERED_PROMPT, ShortlistAllow
 from stream_topk.metrics.late.case_records import pack_cases, unpack_cases
 from stream_topk.metrics.late.clock import Drift, WaitClock
 from stream_topk.metrics.late.entries import CASE, JOINED, LABEL, PROMPT, UNSEEN
+from stream_topk.metrics.late.ids import PROMPT_BIT, no_id, one_each
+from stream_topk.metrics.late.ids import id_keys as id_keys
 from stream_topk.metrics.late.index import WAITING_FORMAT, Extent, IdIndex
 from stream_topk.metrics.late.judging import Judged, judge, rejudge
 from stream_topk.metrics.late.label_records import (
@@ -46,13 +48,9 @@ from stream_topk.metrics.late.label_records import (
 )
 from stream_topk.metrics.late.log import Log, Records
 from stream_topk.metrics.late.notes import candidate_notes
-from stream_topk.metrics.ranking.keys import stable_keys
 from stream_topk.metrics.ranking.shortlists import CANDIDATES
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.durations import seconds
-
-_PROMPT_BIT = np.int64(-(2**63))
-"""Flipped in the ids of cases that came with their labels, so that no other rule meets them."""
 
 
 class JoinAudit(msgspec.Struct):
@@ -124,32 +122,32 @@ class Join:
         return self.index.find(keys)[1]
 
     def hold(self, cases: Counted) -> list[Counted]:
-        """Mark unlabelled cases with ids as pending. Returns those whose label was here."""
+        """Mark unlabelled cases with ids as pending. Returns what earlier labels now count."""
         ids, shortlists = cases.ids, cases.shortlists
         assert ids is not None
         assert shortlists is not None
         keys, unlabelled = id_keys(ids), cases.outcomes[:, ABOVE] == UNLABELLED
-        named = np.True_ if isinstance(ids, np.ndarray) else keys != _no_id()
-        waiting = (unlabelled & named).nonzero()[0]
+        named = np.True_ if isinstance(ids, np.ndarray) else keys != no_id()
+        waiting, corrected = (unlabelled & named).nonzero()[0], []
         if len(waiting) < len(keys):
             # A producer of the first release sends no shortlist for a case that has its label.
             listed = shortlists.facts[:, CANDIDATES] >= cases.outcomes[:, SIZE]
             prompt = (~unlabelled & named & listed).nonzero()[0]
-            self._remember(cases, keys, prompt[-REMEMBERED_PROMPT:])
+            corrected = self._remember(cases, keys, prompt[-REMEMBERED_PROMPT:])
         if not len(waiting):
-            return []
+            return corrected
         repeated, judged = self.offer_cases(keys[waiting], self._pack(cases, waiting))
         cases.outcomes = cases.outcomes.copy()
         cases.outcomes[:, ABOVE][waiting] = PENDING
         cases.outcomes[:, ABOVE][waiting[repeated]] = REPEATED
-        return _with_ids(judged, ids, waiting)
+        return corrected + _with_ids(judged, ids, waiting)
 
     def label(self, late: LateLabels) -> list[Counted]:
         """Take labels in. Returns the cases that they complete or correct."""
-        answers, rows = keyed_answers(late.labels, self.settings)
+        answers, rows = keyed_answers(late, self.settings)
         keys = id_keys(late.ids)
         keys, rows = (keys, np.arange(len(keys))) if rows is None else (keys[rows], rows)
-        return _with_ids(self.offer_labels(keys, answers, late.replace, rows), late.ids, rows)
+        return _with_ids(self.offer_labels(keys, answers, rows), late.ids, rows)
 
     def overdue(self, until: float) -> Iterator[Counted]:
         """The cases that will have expired by a time."""
@@ -197,15 +195,16 @@ class Join:
         return repeated.nonzero()[0], judged
 
     def offer_labels(
-        self, keys: Array, answers: Answers, replace: bool = False, rows: Array | None = None
+        self, keys: Array, answers: Answers, rows: Array | None = None
     ) -> list[Judged]:
         """With the `rows` of a caller's labels, one that cannot fit its case is an error."""
-        index, audit, (codes, chosen) = self.index, self.audit, _one_each(keys, last=replace)
+        index, audit, replace = self.index, self.audit, answers.corrects
+        codes, chosen = one_each(keys, last=replace)
         positions, states, met = self._find(keys[chosen], replace)
         known = states.nonzero()[0]
         whole, records = index.read(positions[known])
         if len(whole) < len(known):
-            return self.offer_labels(keys, answers, replace, rows)
+            return self.offer_labels(keys, answers, rows)
         if met == 1 << CASE and len(chosen) == len(keys):
             judged = judge(chosen, records, answers, self.settings, rows)
             for each in judged:
@@ -243,26 +242,44 @@ class Join:
         index.add(keys[new], LABEL, self.clock.now, *pack_labels(answers.take(new)))
         return judged
 
+    def take_corrections(self, keys: Array) -> list[tuple[Array, Answers]]:
+        """Remove the corrections that wait for these ids, and give them with their places."""
+        if not self.waiting_labels:
+            return []
+        positions, states, _ = self.index.find(keys)
+        places = (states == LABEL).nonzero()[0]
+        whole, records = self.index.read(positions[places])
+        places = places[np.isin(positions[places], whole)]
+        found = [(places[group], each) for group, each in unpack_labels(records) if each.corrects]
+        for own, _ in found:
+            self.index.drop(positions[own])
+        return found
+
     def _find(self, keys: Array, replace: bool) -> tuple[Array, Array, int]:
         """A correction is for the case that waits under its id, or else for the latest counted."""
         positions, states, met = self.index.find(keys)
         if replace and self.index.totals[PROMPT]:
-            others, prompt, _ = self.index.find(keys ^ _PROMPT_BIT)
+            others, prompt, _ = self.index.find(keys ^ PROMPT_BIT)
             outranked = (states == CASE) | ((states == JOINED) & (positions > others))
             meant = (prompt == PROMPT) & ~outranked
             positions[meant], states[meant] = others[meant], PROMPT
         return positions, states, met
 
-    def _remember(self, cases: Counted, keys: Array, chosen: Array) -> None:
+    def _remember(self, cases: Counted, keys: Array, chosen: Array) -> list[Counted]:
+        """Keep cases that came with their labels. Returns the corrections that overtook them."""
         if not len(chosen):
-            return
-        chosen = chosen[_one_each(keys[chosen], last=True)[1]]
-        keys = keys[chosen] ^ _PROMPT_BIT
-        positions, states, met = self.index.find(keys)
+            return []
+        chosen = chosen[one_each(keys[chosen], last=True)[1]]
+        keys, corrected = keys[chosen], []
+        positions, states, met = self.index.find(keys ^ PROMPT_BIT)
         if met != 1 << UNSEEN:
             self.index.drop(positions[states == PROMPT])
         parts = pack_judgements(cases, 0).take(chosen), self._pack(cases, chosen)
-        self.index.add(keys, PROMPT, self.clock.now, *parts)
+        self.index.add(keys ^ PROMPT_BIT, PROMPT, self.clock.now, *parts)
+        for places, answers in self.take_corrections(keys):
+            judged = self.offer_labels(keys[places], answers)
+            corrected += _with_ids(judged, cast(Ids, cases.ids), chosen[places])
+        return corrected
 
     def _pack(self, cases: Counted, chosen: Array) -> Records:
         notes = candidate_notes(cases.source, chosen) if self.settings.diagnose else None
@@ -288,16 +305,6 @@ class Join:
         self.index.lost[:] = 0
 
 
-def _one_each(keys: Array, last: bool) -> tuple[Array, Array]:
-    """A code for each key, and the place of each code's first key or its last. The places rise."""
-    codes, places = distinct(keys)
-    if last and len(places) < len(keys):
-        np.maximum.at(places, codes, np.arange(len(keys)))
-        ordered = np.sort(places)
-        return ordered.searchsorted(places)[codes], ordered
-    return codes, places
-
-
 def _with_ids(judged: list[Judged], ids: Ids, rows: Array) -> list[Counted]:
     """What is to be counted, with the ids as they were sent. `rows` gives each place's row."""
     counted = []
@@ -308,13 +315,3 @@ def _with_ids(judged: list[Judged], ids: Ids, rows: Array) -> list[Counted]:
             cases.ids = own
             counted.append(cases)
     return counted
-
-
-def id_keys(ids: Ids) -> Array:
-    """The keys by which the join knows ids: 7 and "7" have the same."""
-    return for_kernel(ids if isinstance(ids, np.ndarray) else stable_keys(ids), np.int64)
-
-
-@cache
-def _no_id() -> int:
-    return int(stable_keys([""])[0])

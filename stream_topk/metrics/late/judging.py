@@ -74,13 +74,15 @@ def _judge_alike(
 ) -> Judged:
     shortlists = cases.shortlists
     assert shortlists is not None
-    labels, unfit = fit_labels(shortlists, answers.labels, answers.text, settings.match)
+    labels, unfit = fit_labels(
+        shortlists, answers.labels, answers.text, answers.tabular, settings.match
+    )
     if labels.known is not None:
         unfit = unfit[labels.known[unfit]]
     if rows is not None and len(unfit):
         raise InputError(
             "this cannot be the answer of its case; give a column position for a matrix,"
-            " and otherwise an id of the same type as the candidates",
+            " and otherwise an id of the same type as the candidates, but never a one-hot row",
             "labels",
             int(rows[places[unfit[0]]]),
         )

@@ -12,9 +12,10 @@ from typing import cast
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from stream_topk.batch.answers import ignoring
-from stream_topk.batch.batch import NO_LABEL, NO_MISTAKE, Array, Labels, Text
+from stream_topk.batch.answers import ignoring, keeping
+from stream_topk.batch.batch import NO_LABEL, NO_MISTAKE, Array, Labels, LateLabels, Text
 from stream_topk.batch.outcome import OUTCOME_FIELDS
 from stream_topk.batch.read.containers import offsets_of
 from stream_topk.batch.slicing import pick
@@ -27,8 +28,8 @@ from stream_topk.metrics.ranking.outcomes import sorted_within
 from stream_topk.settings.counting import Counting
 
 _FORM, _KEYS = 1, 2
-_TEXT, _GRADED, _NOTED, _IGNORED, _COUNT_SHIFT = 1, 2, 4, 8, 8
-_GROUPING = _TEXT | _GRADED | _NOTED
+_TEXT, _GRADED, _NOTED, _IGNORED, _TABULAR, _CORRECTS = (1 << bit for bit in range(6))
+_GROUPING, _COUNT_SHIFT = _TEXT | _GRADED | _NOTED | _TABULAR | _CORRECTS, 8
 _LENGTH, _OUTCOME = 1, 2
 _MISTAKE = _OUTCOME + OUTCOME_FIELDS // 2
 _GAINS = _MISTAKE + 2
@@ -43,6 +44,9 @@ class Answers(msgspec.Struct, gc=False):
     fingerprints: Array
     sent: "Text | None" = None
     """The text of each key, where it is kept."""
+    tabular: bool = False
+    """They came as lists of one length, as a one-hot matrix would."""
+    corrects: bool = False
 
     def take(self, cases: Array) -> "Answers":
         """`cases` must rise."""
@@ -54,14 +58,20 @@ class Answers(msgspec.Struct, gc=False):
         grades = None if labels.grades is None else labels.grades[entries]
         taken = Labels(np.asarray(labels.values)[entries], offsets, known, grades)
         sent = None if self.sent is None else pick(self.sent, entries)
-        return Answers(taken, self.text, self.fingerprints[cases], sent)
+        return replace(self, labels=taken, fingerprints=self.fingerprints[cases], sent=sent)
 
 
-def keyed_answers(labels: Labels, settings: Counting) -> tuple[Answers, Array | None]:
+def keyed_answers(late: LateLabels, settings: Counting) -> tuple[Answers, Array | None]:
     """The labels that are not null, and their rows unless that is all of them."""
+    labels, tabular = late.labels, False
     text, given = not isinstance(labels.values, np.ndarray), labels.known
-    if not text and labels.offsets is None:
+    if not text:
         named = np.asarray(labels.values) != NO_LABEL
+        if labels.offsets is not None:
+            lengths = np.diff(labels.offsets)
+            labels, tabular = keeping(labels, named), bool(named.all())
+            tabular &= len(np.unique(lengths if given is None else lengths[given])) == 1
+            named = (np.diff(np.asarray(labels.offsets)) > 0) | (lengths == 0)
         given = named if given is None else given & named
     counted = None
     if settings.ignore_label is not None:
@@ -70,7 +80,7 @@ def keyed_answers(labels: Labels, settings: Counting) -> tuple[Answers, Array | 
     keys = keys_of(labels.values, settings.match if text else None, UNPARSABLE_LABEL)
     sent = cast(Text, labels.values) if text and settings.diagnose else None
     labels = Labels(np.array(keys, np.int64), labels.offsets, counted, labels.grades)
-    answers = Answers(labels, text, fingerprints_of(labels), sent)
+    answers = Answers(labels, text, fingerprints_of(labels), sent, tabular, late.replace)
     if given is None or given.all():
         return answers, None
     return answers.take(rows := np.flatnonzero(given)), rows
@@ -95,6 +105,7 @@ def pack_labels(answers: Answers) -> list[Records]:
     records = Records.blank(_KEYS + counts * (1 + graded))
     words, starts = records.words, records.starts
     form = _TEXT * answers.text + _GRADED * graded + _NOTED * noted
+    form += _TABULAR * answers.tabular + _CORRECTS * answers.corrects
     ignored = 0 if labels.known is None else _IGNORED * ~labels.known
     words[starts] = answers.fingerprints
     words[starts + _FORM] = (counts << _COUNT_SHIFT) + (form + ignored)
@@ -118,6 +129,7 @@ def unpack_labels(records: Records) -> Iterator[tuple[Array, Answers]]:
         answers = Answers(
             labels := Labels(words[places], offsets), bool(form & _TEXT), words[starts]
         )
+        answers.tabular, answers.corrects = bool(form & _TABULAR), bool(form & _CORRECTS)
         if graded:
             labels.grades = words[places + np.repeat(counts, counts)].view(np.float64)
         if (ignored := forms[group] & _IGNORED).any():
@@ -157,7 +169,7 @@ def as_judged(cases: Counted, judgements: Records, settings: Counting) -> Counte
     """Unpacked cases as they went into the counts. The judgements must be of one length."""
     words = judgements.words[judgements.starts[:, None] + np.arange(judgements.sizes[0])]
     outcomes = words[:, _OUTCOME:_MISTAKE].copy().view(np.int32)
-    judged = msgspec.structs.replace(cases, outcomes=outcomes)
+    judged = replace(cases, outcomes=outcomes)
     if settings.diagnose:
         judged.mistakes = words[:, _MISTAKE:_GAINS].copy()
     if settings.also and words.shape[1] - _GAINS == 2 * len(settings.k):

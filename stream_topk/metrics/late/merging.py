@@ -1,6 +1,7 @@
 """One join taken into another, so that a case in either meets its label in the other."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from stream_topk.metrics.counts.counted import Counted
 from stream_topk.metrics.late.case_records import notes_of, pack_cases, unpack_cases
 from stream_topk.metrics.late.clock import WaitClock
 from stream_topk.metrics.late.entries import CASE, ID, JOINED, LABEL, PROMPT, UNSEEN
+from stream_topk.metrics.late.ids import PROMPT_BIT
 from stream_topk.metrics.late.join import Join, JoinAudit
-from stream_topk.metrics.late.label_records import split_judged, unpack_labels
+from stream_topk.metrics.late.label_records import Answers, split_judged, unpack_labels
 from stream_topk.metrics.late.log import Records
 
 
@@ -27,9 +29,12 @@ def merge_joins(ours: Join, other: Join, rows: Array) -> Iterator[Counted]:
         ours.clock = WaitClock(other.clock.drift, theirs.latest())
     elif (latest := theirs.latest()) is not None:
         ours.clock.reach(latest - other.clock.drift.offset)
+    corrections: list[tuple[Array, Answers]] = []
     for state in (JOINED, PROMPT):
         for positions, records in theirs.scan(state, theirs.length):
             keys = theirs.entries[positions, ID]
+            plain = keys ^ PROMPT_BIT if state == PROMPT else keys
+            corrections += [(plain[own], each) for own, each in ours.take_corrections(plain)]
             new = ours.states(keys) == UNSEEN
             keys, (judgements, cases) = keys[new], split_judged(records.take(new))
             bare = cases.sizes == 0
@@ -44,10 +49,16 @@ def merge_joins(ours: Join, other: Join, rows: Array) -> Iterator[Counted]:
                 again.outcomes[:, ABOVE] = REPEATED
                 yield again
             yield from (each.cases for each in judged)
-    for positions, records in theirs.scan(LABEL, theirs.length):
-        for group, answers in unpack_labels(records):
-            judged = ours.offer_labels(theirs.entries[positions[group], ID], answers)
-            yield from (each.cases for each in judged)
+    waiting = (
+        (theirs.entries[positions[group], ID], answers)
+        for positions, records in theirs.scan(LABEL, theirs.length)
+        for group, answers in unpack_labels(records)
+    )
+    unmatched = ours.audit.unmatched_corrections
+    for keys, answers in chain(corrections, waiting):
+        for each in ours.offer_labels(keys, answers):
+            yield from filter(None, (each.taken_back, each.cases))
+    ours.audit.unmatched_corrections = unmatched  # Each was reported when it first came.
     index.unsettled |= other.unsettled
 
 

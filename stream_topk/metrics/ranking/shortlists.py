@@ -48,21 +48,24 @@ def shortlist(batch: Batch, cases: Array, depth: int, match: Any, dedupe: bool) 
 
 
 def fit_labels(
-    shortlists: Shortlists, labels: Labels, text: bool, match: Any
+    shortlists: Shortlists, labels: Labels, text: bool, tabular: bool, match: Any
 ) -> tuple[Labels, Array]:
     """Labels that compare with the shortlists' keys, and the cases whose label never could.
 
     The labels come as keys. Text has been matched already, but not integers, since they may be
     positions. Decimal text can stand for an integer, as it must when labels come from a CSV file.
+    `tabular` labels came as lists that were all of one length.
     """
     facts, answers = shortlists.facts, np.array(labels.values)
     offsets = np.arange(len(facts) + 1) if labels.offsets is None else labels.offsets
-    unfit = np.empty(len(facts), np.int64)
-    unfit = unfit[: _blank_unfit(facts, answers, offsets, text, unfit)]
+    unfit = np.zeros(len(facts), bool)
+    if labels.offsets is not None and labels.grades is None and not text:
+        unfit = _one_per_candidate(facts, answers, offsets, tabular)
+    _blank_unfit(facts, answers, offsets, text, unfit)
     if match is not None and not text:
         ids = np.repeat(facts[:, KIND] < 0, np.diff(offsets)) & (answers != UNPARSABLE_LABEL)
         answers[ids] = keys_of(answers[ids], match, UNPARSABLE_LABEL)
-    return Labels(answers, labels.offsets, labels.known, labels.grades), unfit
+    return Labels(answers, labels.offsets, labels.known, labels.grades), unfit.nonzero()[0]
 
 
 def rank_shortlists(shortlists: Shortlists, labels: Labels, outcomes: Array) -> None:
@@ -81,6 +84,16 @@ def rank_shortlists(shortlists: Shortlists, labels: Labels, outcomes: Array) -> 
     _allow_for_cut(outcomes, shortlists.facts, answers, offsets)
 
 
+def _one_per_candidate(facts: Array, answers: Array, offsets: Array, tabular: bool) -> Array:
+    """The labels that are one-hot rows or grades: read as answers, they would flatter the model."""
+    lengths, kinds = np.diff(offsets), facts[:, KIND]
+    ordered, cases = sorted_within(answers, offsets), np.repeat(np.arange(len(facts)), lengths)
+    again = (np.diff(ordered) == 0) & (np.diff(cases) == 0) & (ordered[1:] >= 0)
+    repeats = np.bincount(cases[1:][again], minlength=len(facts)) > 0
+    in_matrix = (lengths == kinds) & (kinds > 1) & (repeats | tabular)
+    return np.where(kinds >= 0, in_matrix, repeats & (lengths >= facts[:, CANDIDATES].clip(3)))
+
+
 @inlined
 def _fits(answer: int, text: bool, kind: int) -> bool:
     if kind >= 0:
@@ -91,18 +104,15 @@ def _fits(answer: int, text: bool, kind: int) -> bool:
 
 
 @bare_kernel
-def _blank_unfit(facts: Array, answers: Array, offsets: Array, text: bool, unfit: Array) -> int:
-    """Make the labels that cannot fit match nothing. Lists their cases, and says how many."""
-    listed = 0
+def _blank_unfit(facts: Array, answers: Array, offsets: Array, text: bool, unfit: Array) -> None:
+    """Mark the cases whose labels cannot fit, and make those labels match nothing."""
     for case in range(len(facts)):
-        fits = True
         for index in range(offsets[case], offsets[case + 1]):
-            fits &= _fits(answers[index], text, facts[case, KIND])
-        if not fits and facts[case, CANDIDATES]:
-            unfit[listed], listed = case, listed + 1
+            unfit[case] |= not _fits(answers[index], text, facts[case, KIND])
+        unfit[case] &= facts[case, CANDIDATES] > 0
+        if unfit[case]:
             for index in range(offsets[case], offsets[case + 1]):
                 answers[index] = UNPARSABLE_LABEL
-    return listed
 
 
 @bare_kernel

@@ -220,3 +220,27 @@ def test_a_case_keeps_its_signals_until_its_label_comes():
     assert [(cases.sign, len(cases.outcomes)) for cases in counted] == [(1, 40), (-1, 10), (1, 10)]
     for cases in counted:
         assert np.array_equal(cases.signals.values, held.signals.values[np.array(cases.ids, int)])
+
+
+@pytest.mark.parametrize("labelled", ["at once", "late"])
+@pytest.mark.parametrize("merged", ["into the case", "into the correction"])
+def test_a_correction_meets_its_case_in_a_merge(labelled, merged):
+    case, correction = Evaluator(k=1), Evaluator(k=1)
+    case.update(SCORES * 2, [0, 0] if labelled == "at once" else None, ids=["a", "b"])
+    if labelled == "late":
+        case.update_labels(["a", "b"], [0, 0])
+    correction.update_labels(["a", "unknown"], [1, 1], replace=True)
+    correction.update_labels(["b"], [1])
+    total = case.merge(correction) if merged == "into the case" else correction.merge(case)
+    assert overall(total, "n", "hits", "pending") == (2, 1, 0)
+    assert audited(total, "corrected_labels", "unmatched_corrections") == (1, 2)
+
+
+def test_a_correction_may_overtake_a_case_that_comes_with_its_label():
+    evaluator = Evaluator(k=1, diagnose=True)
+    evaluator.update_labels(["b"], [1], replace=True)
+    evaluator.update_labels(["a"], [1])
+    evaluator.update(SCORES * 3, [0, 0, None], ids=["a", "b", "c"])
+    assert overall(evaluator, "n", "hits", "pending") == (2, 1, 1)
+    assert audited(evaluator, "waiting_labels") == (1,)
+    assert evaluator.misses()["id"].to_list() == ["b"]

@@ -131,3 +131,30 @@ def test_a_shortlist_is_the_start_of_a_stable_sort(dtype, depth, levels):
     real = np.take_along_axis(scores, expected, 1) > -np.inf
     assert np.array_equal(kept.scores > -np.inf, real)
     assert np.array_equal(kept.keys[real], expected[real])
+
+
+@pytest.mark.parametrize(
+    ("cases", "labels"),
+    [
+        ({"scores": [[9, 0, 0, 0]] * 2}, np.array([[0, 0, 0, 1], [0, 0, 1, 0]])),
+        ({"scores": [[9, 0]] * 2}, [[0, 1], [0, 1]]),
+        ({"scores": [[9, 0, 0]] * 2}, [[0, 2, 1], [0, 1, 2]]),
+        ({"candidates": [[0, 5, 6], [1, 7, 8, 9]]}, [[0, 1, 0], [0, 0, 0, 1]]),
+    ],
+)
+def test_one_hot_rows_and_bare_grades_are_never_read_as_answers(cases, labels):
+    late, early = Evaluator(k=1), Evaluator(k=1)
+    late.update(**cases, ids=["a", "b"])
+    with pytest.raises(InputError, match="one-hot"):
+        late.update_labels(["a", "b"], labels)
+    early.update_labels(["a", "b"], labels)
+    early.update(**cases, ids=["a", "b"])
+    assert overall(early, "n", "hits", "absent") == (2, 0, 2)
+
+
+def test_lists_of_answers_may_name_every_class_or_be_all_padding():
+    evaluator = Evaluator(k=1)
+    evaluator.update_labels(["a", "b", "c"], [[0, 1, 2], [1], [-100, -100]])
+    for case in "abc":
+        evaluator.update([[9, 0, 0]], ids=[case])
+    assert overall(evaluator, "n", "hits", "pending") == (2, 1, 1)
