@@ -15,6 +15,7 @@ from stream_topk.batch.read.arguments import read_batch, read_labels
 from stream_topk.batch.read.containers import is_many
 from stream_topk.batch.read.times import MICROSECONDS, read_time
 from stream_topk.errors import InputError
+from stream_topk.metrics.counts.strata import OTHER
 from stream_topk.metrics.counts.tally import summarised
 from stream_topk.metrics.diagnosis import reading as diagnosis
 from stream_topk.metrics.figures import frames
@@ -29,6 +30,7 @@ from stream_topk.metrics.state import EvaluatorState
 from stream_topk.settings.baseline import Figure, parse_baseline
 from stream_topk.settings.counting import Counting, Match
 from stream_topk.settings.names import ALL, DEFAULT_STREAM
+from stream_topk.spelling import MISSING
 
 StratumNames = Iterable[tuple[str, str]] | None
 
@@ -152,7 +154,9 @@ class Evaluator:
         if by not in state.strata.dimensions:
             known = ", ".join(map(repr, state.strata.dimensions)) or "none yet"
             raise InputError(f"no case has come with {by!r}; the names are: {known}", "by")
-        only = [name for name in state.strata.names if name[0] == by]
+        only = [name for name in state.strata.names if name[0] == by and name[1] != MISSING]
+        if (by, OTHER) in only:  # The mean of only some strata could be anything.
+            only = []
         windows = state.read([ALL, *self.settings.windows], _moment(now), only, digest)[2]
         return frames.macro(windows, self.settings)
 

@@ -89,7 +89,9 @@ def _figure(k: int, given: Any) -> Figure:
     match numbers:
         case [accuracy] if 0 <= accuracy <= 1 and not isinstance(given, bool):
             return accuracy
-        case [hits, cases] if 0 <= hits <= cases and cases >= 1 and cases.is_integer():
+        case [hits, cases] if (
+            (hits == 0 or hits >= 1) and max(hits, 1) <= cases and cases.is_integer()
+        ):
             return hits, int(cases)
     raise InputError(
         f"{given!r} for k={k} is neither a fraction (0.7 for 70%) nor hits and cases (700/1000)",

@@ -36,6 +36,7 @@ class Tuning(NamedTuple):
 USUAL_TUNING = Tuning()
 
 _SLIGHT_SHIFT, _CLEAR_SHIFT = 0.05, 0.2
+_ONE_ANSWER, _UNLIKE, _STUCK_DOUBT = (0.98, 0.995), (0.6, 0.7), 2.0
 _COMPARED_BINS = 16
 _FEW_CASES = 3
 
@@ -108,7 +109,15 @@ def shift(rates: Array, before: Profile, after: Profile, tuning: Tuning) -> Shif
     further = tuning.overconfidence * fall * moved * np.sqrt(room / room[:, :1])
     surprise = np.minimum(-further - tuning.any_shift * clear, 0)
     doubt = tuning.doubt_per_distance * np.maximum(confidence, answers / 2) * room
-    return Shift(surprise, doubt)
+    # One answer for every case is a stuck model, or a run of one class. Confidence cannot tell.
+    stuck = _ramp(after.answers.max(1, keepdims=True), *_ONE_ANSWER) * _ramp(answers, *_UNLIKE)
+    either = logit(expit(base) * (1 - answers / 2))
+    surprise += stuck * np.minimum(either - now - surprise, 0)
+    return Shift(surprise, doubt + stuck * _STUCK_DOUBT)
+
+
+def _ramp(value: Array, start: float, end: float) -> Array:
+    return ((value - start) / (end - start)).clip(0, 1)
 
 
 def _coarse(first: Array, second: Array) -> tuple[Array, Array]:

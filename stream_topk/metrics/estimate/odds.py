@@ -116,8 +116,10 @@ def _fill_odds(
     for case in range(len(top)):
         highest, kept, mass = top[case, 0], min(size[case], top.shape[1]), rest_sum[case]
         if not -np.inf < highest < np.inf:
+            # Several infinite scores are an overflow, which ties them.
+            sure = _FARTHEST_ODDS if kept < 2 or top[case, 1] < np.inf else -_FARTHEST_ODDS
             for column in range(len(SIGNAL_DEPTHS)):
-                odds[case, column] = _FARTHEST_ODDS if highest > 0 else np.nan
+                odds[case, column] = sure if highest > 0 else np.nan
             continue
         for place in range(kept):
             mass += top[case, place]

@@ -214,7 +214,7 @@ def _long(names: pl.DataFrame, rows: Array, columns: dict[str, Any]) -> pl.DataF
     """One row per entry of columns that broadcast to (len(rows), anything)."""
     arrays = np.broadcast_arrays(*columns.values())
     series = [
-        pl.Series(name, array.flatten(), nan_to_null=True)
+        pl.Series(name, array.ravel(), nan_to_null=True)
         for name, array in zip(columns, arrays, strict=True)
     ]
     return names[np.repeat(rows, arrays[0].shape[1])].hstack(series)

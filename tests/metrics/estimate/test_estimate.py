@@ -228,3 +228,14 @@ def test_a_merge_keeps_to_the_limit_of_strata(baseline):
     estimates = merged.snapshot(baseline).filter(k=1)["estimate"]
     assert estimates.count() == 1 + MOST_STRATA
     assert estimates[0] == pytest.approx(0.89, abs=0.03)
+
+
+@pytest.mark.parametrize("broken", [np.full((500, 10), np.inf), np.eye(10)[[0] * 500]])
+def test_an_overflowed_or_stuck_model_does_not_look_good(broken):
+    rng = np.random.default_rng(0)
+    labels, earlier, today = rng.integers(0, 10, 2000), *(Evaluator(1, estimate=True) for _ in "ab")
+    earlier.update(3 * (rng.normal(size=(2000, 10)) + 3 * np.eye(10)[labels]), labels)
+    today.update(broken)
+    row = today.snapshot(baseline=earlier).row(0, named=True)
+    assert row["estimate"] < 0.6
+    assert row["estimate_low"] < 0.1

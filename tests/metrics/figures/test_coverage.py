@@ -61,3 +61,16 @@ def test_the_macro_average_is_balanced_accuracy():
     assert (empty["window"], empty["strata"], empty["accuracy"]) == ("1m", 0, None)
     with pytest.raises(InputError, match="the names are: 'label'"):
         evaluator.macro("class")
+
+
+def test_the_macro_average_takes_no_catch_all_for_a_class():
+    evaluator = Evaluator(k=1, max_strata=2)
+    evaluator.update(ranks=[1, 2], by={"label": ["a", None]})
+    assert evaluator.macro("label").select("accuracy", "strata").row(0) == (1, 1)
+    evaluator.update(ranks=[2, 2], by={"label": ["b", "c"]})
+    assert evaluator.macro("label")["accuracy"].item() is None
+
+
+def test_a_rate_is_not_taken_for_a_number_of_hits():
+    with pytest.raises(InputError, match="neither a fraction"):
+        Evaluator().snapshot(baseline={1: (0.7, 1000)})
