@@ -1,4 +1,4 @@
-"""Containers as libraries really hand them over: each gives the plain result, or names the cause."""
+"""Containers as libraries hand them over: each gives the plain result, or names the cause."""
 
 from decimal import Decimal
 from uuid import UUID
@@ -182,3 +182,34 @@ def test_a_long_list_of_floats_is_read_whatever_is_among_them(odd, width):
     scores = read_batch(rows).scores
     rows[1][-1] = -np.inf if odd is None else odd
     np.testing.assert_array_equal(scores, np.array(rows, float))
+
+
+@pytest.mark.parametrize("column", [list, np.array, pl.Series])
+def test_the_filler_of_a_list_of_answers_matches_no_filler_among_candidates(column):
+    candidates, labels = [[-1, -1], [3, -1]], column([[3, -1, -1]] * 2)
+    late = Evaluator(k=(1, 2))
+    late.update(candidates=candidates, ids=[1, 2])
+    late.update_labels([1, 2], labels)
+    for snapshot in counted(candidates=candidates, labels=labels), late.snapshot():
+        assert snapshot["n", "hits", "absent"].rows() == [(2, 1, 1)] * 2
+
+
+def test_minus_one_may_be_a_class_or_the_label_to_ignore():
+    assert counted([[0.9, 0.1, 0]], [[-1, 1]], candidates=[-1, 0, 1])["hits"][0] == 1
+    evaluator = Evaluator(ignore_label=-1)
+    evaluator.update(candidates=[[-1], [2]], labels=[[-1, -1], [2, -1]])
+    evaluator.update([[0.9, 0.1]], [[0, -1]])
+    assert evaluator.snapshot()["n", "hits", "unlabelled"].row(0) == (2, 2, 1)
+
+
+@pytest.mark.parametrize(
+    "rows", [[[0, 0, 0, 1], [1, 0, 0, 1]], [[0, 1], [1, 0]], [[0, 0, 1], None]]
+)
+def test_rows_of_zeros_and_ones_are_never_answers(rows):
+    for call in (
+        lambda: counted(candidates=[[1], [0]], labels=rows),
+        lambda: counted(np.ones((2, 9)), rows),
+        lambda: Evaluator().update_labels(["a", "b"], rows),
+    ):
+        with pytest.raises(InputError, match="one-hot"):
+            call()

@@ -20,7 +20,12 @@ from stream_topk.batch.device import flatten_scores, left_on_device
 from stream_topk.batch.read.column_names import classes_of, column_names
 from stream_topk.batch.read.containers import flatten, is_column, is_many, is_nested, plain
 from stream_topk.batch.read.forms import Shape, read_candidates, read_ranks
-from stream_topk.batch.read.labels import as_positions, comparable_with, read_answers
+from stream_topk.batch.read.labels import (
+    as_positions,
+    comparable_with,
+    read_answers,
+    without_fillers,
+)
 from stream_topk.batch.read.times import read_time
 from stream_topk.batch.read.values import (
     packed,
@@ -87,7 +92,7 @@ def read_labels(ids: Any, labels: Any, replace: bool = False) -> LateLabels:
         raise InputError("a label needs the id of its case", "ids", int(present.argmin()))
     if not isinstance(text, np.ndarray) and "" in text:
         raise InputError("a label needs the id of its case", "ids", as_list(text).index(""))
-    return LateLabels(text, _read_answers(labels, shape), bool(replace))
+    return LateLabels(text, without_fillers(_read_answers(labels, shape)), bool(replace))
 
 
 def _ready(scores: Any, labels: Any) -> Batch | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_topk.batch.answers import keeping
 from stream_topk.batch.batch import NO_LABEL, Array, Batch, Labels, case_of
-from stream_topk.batch.read.containers import flatten, is_nested
+from stream_topk.batch.read.containers import flatten, is_nested, offsets_of
 from stream_topk.batch.read.forms import are_maps, split_maps
 from stream_topk.batch.read.values import as_floats, packed, read_ids, read_numbers
 from stream_topk.errors import InputError
@@ -29,7 +29,23 @@ def read_answers(labels: Any) -> Labels:
         raise InputError("give one answer, or one flat list of answers, per case", "labels")
     values, present = read_ids(flat, "labels", offsets)
     answers = Labels(values, offsets, None if null is None or not null.any() else ~null)
-    return answers if present is None else _without(answers, ~present)
+    answers = answers if present is None else _without(answers, ~present)
+    if _are_indicators(answers):
+        raise _one_per_candidate()
+    return answers
+
+
+def without_fillers(labels: Labels) -> Labels:
+    """Drop the -1 that fills up a list of answers: it would match an index's own filler.
+
+    A list of nothing else stays, since that may be the label to ignore.
+    """
+    if labels.offsets is None or labels.grades is not None:
+        return labels
+    if not isinstance(labels.values, np.ndarray) or not (fillers := labels.values == -1).any():
+        return labels
+    only = np.diff(offsets_of(~fillers)[labels.offsets]) == 0
+    return keeping(labels, ~fillers | np.repeat(only, np.diff(labels.offsets)))
 
 
 def as_positions(labels: Labels, shape: tuple[int, ...]) -> Labels:
@@ -48,10 +64,11 @@ def as_positions(labels: Labels, shape: tuple[int, ...]) -> Labels:
             return Labels(np.where(labels.known, positions, NO_LABEL))
         return labels
     # As answers, these would make every class right, or repeat one.
-    lengths = np.diff(labels.offsets)[slice(None) if labels.known is None else labels.known]
-    full = shape[-1] > 1 and len(lengths) and (lengths == shape[-1]).all()
-    if full and labels.grades is None and NO_LABEL not in positions:
-        raise _one_per_candidate()
+    if labels.grades is None and shape[-1] > 1 and (rows := _as_rows(labels)) is not None:
+        inside = (rows >= 0) & (rows < shape[-1])
+        inside = inside[inside.any(1)]
+        if rows.shape[1] == shape[-1] and len(inside) and inside.all():
+            raise _one_per_candidate()
     return _without(labels, positions == NO_LABEL)
 
 
@@ -83,7 +100,7 @@ def comparable_with(batch: Batch, labels: Labels) -> Labels:
         widths = len(candidates) if batch.offsets is None else np.diff(batch.offsets)
         if lengths.max() > 2 and (lengths == widths).all() and _repeats_an_answer(labels):
             raise _one_per_candidate()
-    return labels
+    return labels if batch.offsets is None else without_fillers(labels)
 
 
 def _first_labelled(labels: Labels) -> int | None:
@@ -122,6 +139,26 @@ def _whole_keys(labels: Labels) -> Labels:
         with suppress(ValueError, OverflowError):
             labels.values = np.array([int(value) for value in labels.values], np.int64)
     return labels
+
+
+def _as_rows(labels: Labels) -> Array | None:
+    """The lists of the labelled cases as a matrix, if they are integers and equally long."""
+    if labels.offsets is None or not isinstance(labels.values, np.ndarray):
+        return None
+    lengths = np.diff(labels.offsets)[slice(None) if labels.known is None else labels.known]
+    even = len(labels.values) and (lengths == lengths[0]).all()
+    return labels.values.reshape(len(lengths), -1) if even else None
+
+
+def _are_indicators(labels: Labels) -> bool:
+    """Whether these are rows of 0 and 1, which as answers would make classes 0 and 1 right."""
+    values = labels.values
+    if not isinstance(values, np.ndarray) or not len(values):
+        return False
+    if values.min() != 0 or values.max() != 1 or (rows := _as_rows(labels)) is None:
+        return False
+    cases, width = rows.shape
+    return bool(width > 2 or (width == 2 and cases > 1 and (rows.sum(1) == 1).all()))
 
 
 def _one_per_candidate() -> InputError:
