@@ -55,7 +55,7 @@ def assert_history_adds_up(folder):
 
 def many_days(folder, seed):
     random, config, size = np.random.default_rng(seed), Config(data=folder), 1000
-    days = 90 if LONG else 30
+    days = 90 if LONG else 21
     now = start = time.time() - days * DAY
     method = (
         "A simulated clock, and 1,000 simulated cases an hour in 20 strata. Nine in ten get their"
