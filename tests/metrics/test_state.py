@@ -82,6 +82,7 @@ def test_a_failing_match_function_is_no_failing_model():
 def test_smiles_without_the_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "rdkit.Chem", None)
     smiles._rdkit.cache_clear()
+    smiles.matcher.cache_clear()
     with pytest.raises(InputError, match=r"pip install '\.\[chem\]'"):
         Evaluator(match="smiles")
 

@@ -129,7 +129,7 @@ class Misses(Accumulator):
             self.recent.append(change)
         if withdrawn := set(change.get("withdrawn", ())):
             self._misses = [miss for miss in self._misses if str(miss.id) not in withdrawn]
-            self._sifted = 0
+            self._sifted, self._floors = 0, np.full(1, -np.inf)
         self._misses += change.get("added", ())
         self.changed = True
         if len(self._misses) >= 1.25 * self._sifted + PER_STRATUM:

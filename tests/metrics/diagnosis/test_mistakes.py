@@ -177,3 +177,11 @@ def test_a_flood_is_counted_whole_and_diagnosed_in_part():
         evaluator.update(np.tile([0.9, 0.1], (100, 1)), np.arange(100) % 2)
     assert evaluator.snapshot()["n"][0] == 1000
     assert evaluator.confusions().rows() == [(1, 0, 150, 0.5)]
+
+
+def test_the_sample_fills_again_after_every_miss_is_corrected():
+    evaluator, ids = Evaluator(diagnose=True), np.arange(5000)
+    evaluator.update(np.tile([0.9, 0.1, 0], (5000, 1)), ids=ids)
+    evaluator.update_labels(ids, [1] * 5000)
+    evaluator.update_labels(ids, [2] * 60 + [0] * 4940, replace=True)
+    assert evaluator.misses()["label"].to_list() == [2] * 50
