@@ -27,9 +27,9 @@ class History:
 
     def __init__(self, counter: Counter) -> None:
         self.counter, self.size, self.rows = counter, 0, 1
-        self.index = np.zeros((FIELDS, 16), np.int64)
-        self.counts = np.zeros((counter.width, 1, 16))
-        self.marks = np.zeros((1, 16), np.uint32)
+        self.index = np.zeros((FIELDS, 4), np.int64)
+        self.counts = np.zeros((counter.width, 1, 4))
+        self.marks = np.zeros((1, 4), np.uint32)
         self.scores: Array | None = None
         self.horizon: int | None = None
         """The time up to which buckets have been dropped."""

@@ -40,6 +40,8 @@ class _Figure(NamedTuple):
     n: float
     hits: float
     when: str
+    cases: float = 0.0
+    """Of the minutes that have labels."""
 
     def margin(self, dispersion: float = 1.0) -> float:
         """Two standard errors."""
@@ -110,7 +112,10 @@ def _by_figures(survey: Survey, now: float) -> tuple[StatusLine, str]:
         return StatusLine(UNKNOWN, "No labels yet, so accuracy is unknown", detail), ""
     k, span = stream.config.k[0], max(RECENT_SECONDS, stream.silence)
     sums = tally.figures(total, (k,))
-    recent, newest_case, newest_label = _recent(survey, now, span)
+    # During a page, the healthy minutes before it would flatter the figure.
+    pages = stream.incidents.open.get(stream.state.name, {}).get("accuracy", {}).values()
+    lasted = now - min((each.track.started for each in pages), default=0) / SECOND
+    recent, newest_case, newest_label = _recent(survey, now, min(span, max(lasted, 120)))
     shown = (
         recent if recent.n >= FEW_LABELS else _Figure(n, float(sums.hits[0, 0]), "since the start")
     )
@@ -166,6 +171,9 @@ def _by_figures(survey: Survey, now: float) -> tuple[StatusLine, str]:
     ):
         return unknown("Fewer cases are getting labels than usual")
     lowest = recent.hits / max(recent.n, 1) - recent.margin(survey.dispersion)
+    if lowest > baseline and (due := survey.coverage * recent.cases) > recent.n:
+        # Too good to be a fair sample: the misses are still out, so only the hits can vouch.
+        lowest = (recent.hits - math.sqrt(recent.hits * (1 - survey.coverage))) / due
     if survey.status[0, 0] != WATCHING or lowest < max(baseline - RULED_OUT, baseline / 2):
         return unknown("The recent labels do not rule out a drop")
     detail = f"{reading} No alert is firing."
@@ -187,8 +195,10 @@ def _recent(survey: Survey, now: float, span: float) -> tuple[_Figure, float, fl
     )
     ages = now - np.append(history.stops, [each.stop for each in opened]) / SECOND
     n = counts[INVALID:PROBED].sum(0) + counts[HITS:].sum(0)
-    inside = ages < span
-    figure = _Figure(n[inside].sum(), counts[HITS, inside].sum(), f"in the last {duration(span)}")
+    inside = ages < span - 1
+    cases = (n + counts[:INVALID].sum(0))[inside & (n > 0)].sum()
+    when = f"in the last {duration(span)}"
+    figure = _Figure(n[inside].sum(), counts[HITS, inside].sum(), when, cases)
     return (
         figure,
         ages.min(initial=0 if not len(ages) else np.inf),

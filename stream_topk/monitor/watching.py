@@ -44,6 +44,7 @@ class Survey:
         rate = np.where(self.configured, given["rate"], learned)
         level = np.where(self.configured, given["rate"], verdicts["floor"])
         self.doubts = verdicts["doubt"].max(0)
+        self.coverage = float(verdicts["coverage"][0, 0])
         self.dispersion = max(float(verdicts["noise"][0, 0]), 1.0)
         self.lowest = float(level[0, 0]) if fair[0, 0] or self.configured[0, 0] else 0.0
         """The lowest top-1 accuracy of the total that is normal, at the present mix."""

@@ -1,170 +1,178 @@
-"""Alerts on simulated streams: delay, false pages and cost, beside river's drift detectors."""
+"""What the pager catches, how soon, how often it is wrong, and what it costs. All simulated.
 
-import sys
+python -m tests.bench.bench_alerts [SEED]                 # delays and cost
+python -m tests.bench.bench_alerts 100000 --runs 500      # the scoreboard alone; about 15 minutes
+python -m tests.bench.bench_alerts 0 --noise-days 30      # false pages on each noise
+"""
+
+import argparse
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
-from river import drift
 
-from stream_topk import Monitor
+from stream_topk import Config, Monitor
 from tests.bench.timing import row, table
+from tests.monitor.generator import DAY, FAULTS, play
 from tests.monitor.simulate import (
-    HELD_OUT,
-    MONTH,
     NOISES,
     START,
-    binomial,
     fired,
     minute_of,
-    pages,
+    paged_minutes,
+    ranks_of,
     replayed,
-    run_unguarded,
     timed,
 )
 
-random = np.random.default_rng(int(sys.argv[1]) if len(sys.argv) > 1 else 0)
-RIVER_MINUTES = 300
+
+def played(seed):
+    result = play(seed)
+    result.monitor = None
+    return seed, result
 
 
-def river_detectors():
-    """With default settings, except that Page-Hinkley is told which direction matters."""
-    return drift.ADWIN(), drift.PageHinkley(mode="up"), drift.binary.DDM()
-
-
-def alarms(detector, misses):
-    found = []
-    for case, miss in enumerate(misses):
-        detector.update(miss)
-        if detector.drift_detected:
-            found.append(case)
-    return np.array(found)
-
-
-def verdict(met, target):
-    return target if met else f"{target} **missed**"
-
-
-def delays():
+def scoreboard(first, runs, workers):
+    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+        results = dict(pool.map(played, range(first, first + runs)))
+    method = f"Simulated runs from seeds {first} to {first + runs - 1}. The target is 98% in time."
     table(
-        "Minutes to a page, 1,000 cases a minute, after an hour at 0.90",
-        *("Drop to", "Median of 100", "Slowest", "Target"),
-        *("ADWIN, median of 5", "Page-Hinkley", "DDM"),
+        "Faults that page",
+        "Fault",
+        "Faults",
+        "In time",
+        "Late",
+        "Never",
+        "Median minutes",
+        method=method,
     )
-    for after, target in [(0.85, 30), (0.7, 5)]:
-        ours, theirs = [], []
-        for stream in range(100):
-            ranks, times = timed(random, (60, 0.9), (35, after))
-            found = fired(replayed({"ranks": ranks, "time": times}))
-            ours.append(minute_of(found[0]) - 60 if found else np.inf)
-            if stream < 5:
-                cases = [alarms(each, (ranks > 1).tolist()) - 60_000 for each in river_detectors()]
-                theirs.append([min(late[late >= 0], default=np.inf) / 1000 for late in cases])
-        met = 0 < min(ours) <= max(ours) <= target
-        peers = (f"{minutes:.1f}" for minutes in np.median(theirs, axis=0))
-        row(after, f"{np.median(ours):.0f}", f"{max(ours):.0f}", verdict(met, target), *peers)
-
-
-def false_pages():
-    table(
-        "False alarms at 0.90 and 1,000 cases a minute, with learned baselines",
-        *("Noise", "100 daemons, a month each (budget 100)"),
-        *("One daemon, 100 strata, a month (budget 1)", "ADWIN, 5 hours", "Page-Hinkley", "DDM"),
-    )
-    rate = np.full((MONTH, 100), 0.9)
-    for name, noise in (NOISES | HELD_OUT).items():
-        n, hits = noise(random, random.poisson(1000, rate.shape), rate)
-        apart, together = len(pages(n, hits, False)), len(pages(n, hits, True))
-        copies = 5 if "five times" in name else 1
-        minutes = zip(
-            n[:RIVER_MINUTES, 0] // copies, hits[:RIVER_MINUTES, 0] // copies, strict=True
-        )
-        misses = np.concatenate([random.permutation(cases) >= good for cases, good in minutes])
-        peers = (len(alarms(each, misses.repeat(copies).tolist())) for each in river_detectors())
-        label = f"{name} (held out)" if name in HELD_OUT else name
-        row(label, verdict(apart <= 100, apart), verdict(together <= 1, together), *peers)
-
-
-def other_streams():
-    table(
-        "Minutes to a page at other rates, after a day without a drop",
-        *("Cases a minute", "Accuracy", "Median of 100", "95th", "False pages"),
-    )
-    for per_minute, before, after in [
-        (5, 0.9, 0.7),
-        (5, 0.9, 0.85),
-        (50, 0.9, 0.85),
-        (1000, 0.99, 0.97),
-        (1000, 0.5, 0.45),
-        (1000, 0.2, 0.1),
-    ]:
-        rate = np.r_[np.full(1440, before), np.full(2000, after)][:, None] * np.ones(100)
-        found = pages(*binomial(random, random.poisson(per_minute, rate.shape), rate), False)
-        first = {stream: minute - 1439 for minute, stream in found[::-1] if minute >= 1440}
-        waits = sorted(first.get(stream, np.inf) for stream in range(100))
-        early = sum(minute < 1440 for minute, _ in found)
-        row(per_minute, f"{before:.2f} to {after:.2f}", waits[50], waits[94], early)
-
-
-def against_the_limit():
-    """Each threshold is set so that 1/e of healthy streams last 100,000 cases without an alarm."""
-    table(
-        "Mean delay in cases, without guards, at 100,000 cases per false alarm",
-        *("Accuracy", "Ours", "CUSUM that knows both rates", "Ratio", "Target"),
-    )
-    size, streams, calm = 10, 2000, 500
-
-    def mixture(hits, before, _):
-        return (cells["worth"].sum(1) for cells in run_unguarded(size, hits, before, 1e-290))
-
-    def cusum(hits, before, after):
-        statistic = np.zeros(streams)
-        for good in hits:
-            step = good * np.log(after / before) + (size - good) * np.log(
-                (1 - after) / (1 - before)
+    for fault in [*dict.fromkeys(FAULTS), "all"]:
+        episodes = [
+            e for r in results.values() if fault in ("all", r.traits["fault"]) for e in r.episodes
+        ]
+        if episodes:
+            delays, met = (
+                [e.delay for e in episodes if e.delay is not None],
+                sum(e.met for e in episodes),
             )
-            yield (statistic := np.maximum(statistic + step, 0))
-
-    def threshold(statistics):
-        highest = np.zeros(streams)
-        for statistic in statistics:
-            np.maximum(highest, statistic, out=highest)
-        return np.quantile(highest, 1 / np.e)
-
-    def delay(statistics, limit):
-        first = np.full(streams, np.inf)
-        for bucket, statistic in enumerate(statistics, 1):
-            first[(statistic > limit) & (first == np.inf)] = bucket
-            if first.max() < np.inf:
-                break
-        return size * (first[first > calm] - calm).mean()
-
-    for before, drops in [(0.9, (0.88, 0.85, 0.7)), (0.5, (0.45,)), (0.99, (0.97,))]:
-        healthy = random.binomial(size, before, (100_000 // size, streams)).astype(np.int8)
-        limit = threshold(mixture(healthy, before, None))
-        for after in drops:
-            rates = np.r_[np.full(calm, before), np.full(2500, after)]
-            hits = random.binomial(size, rates[:, None], (len(rates), streams))
-            ours = delay(mixture(hits, before, after), limit)
-            best = delay(cusum(hits, before, after), threshold(cusum(healthy, before, after)))
-            figures = f"{ours:,.0f}", f"{best:,.0f}", f"{ours / best:.2f}x"
-            row(f"{before:.2f} to {after:.2f}", *figures, verdict(ours <= 1.2 * best, "1.2x"))
-
-
-def cost():
+            in_time = f"{met} ({met / len(episodes):.1%})"
+            row(
+                fault,
+                len(episodes),
+                in_time,
+                len(delays) - met,
+                len(episodes) - len(delays),
+                f"{np.median(delays):.0f}",
+            )
+    days = sum(r.healthy_minutes for r in results.values()) / DAY
     table(
-        "Counting, judging and saving alert state, at 1,000 cases a second",
-        *("Strata", "Share of a core", "Target"),
+        "Healthy time and the status line", "Measure", "Result", "Target", method="The same runs."
     )
-    monitor, minutes, spent = Monitor(), 20, 0.0
-    for second in range(60 * (12 + minutes)):
-        ranks, shops = random.geometric(0.8, 1000), random.integers(0, 10_000, 1000)
-        began = time.process_time()
-        monitor.update(ranks=ranks, by={"shop": shops}, now=START + second)
+    row(
+        f"false pages in {days:.0f} healthy days",
+        sum(len(r.false_pages) for r in results.values()),
+        f"{days / 30:.0f}",
+    )
+    row(
+        'runs that read "fine" for an hour of a 10-point drop',
+        sum(r.longest_fine >= 60 for r in results.values()),
+        0,
+    )
+    row(
+        'healthy looks that read "fine"',
+        f"{np.mean([r.fine_share for r in results.values()]):.0%}",
+        "",
+    )
+    table(
+        "Every miss",
+        "Seed",
+        "What",
+        "Run",
+        method="Minutes are from the start of the run or the fault.",
+    )
+    for seed, result in results.items():
+        missed = [
+            f"paged after {e.delay}, not {e.deadline}" if e.delay else "never paged"
+            for e in result.episodes
+            if not e.met
+        ]
+        missed += [f"false page at {minute}" for minute in result.false_pages]
+        missed += [f'"fine" for {result.longest_fine}'] * (result.longest_fine >= 60)
+        if missed:
+            plain = ("none", "steady", "prompt", "learned", 1)
+            row(
+                seed,
+                "; ".join(missed),
+                ", ".join(f"{k} {v}" for k, v in result.traits.items() if v not in plain),
+            )
+
+
+def delays(random):
+    method = "Simulated: 1,000 cases a minute, after an hour at 0.90; 20 streams each."
+    table("Minutes to a page", "Drop to", "Median", "Slowest", "Target", method=method)
+    for after, target in [(0.85, 30), (0.7, 5)]:
+        found = []
+        for _ in range(20):
+            ranks, times = timed(random, (60, 0.9), (35, after))
+            pages = fired(replayed({"ranks": ranks, "time": times}))
+            found.append(minute_of(pages[0]) - 60 if pages else np.inf)
+        row(after, f"{np.median(found):.0f}", f"{max(found):.0f}", target)
+
+
+def false_pages(random, days):
+    method = (
+        f"Simulated: 0.90 and 1,000 cases a minute, for {days} days each, with learned baselines."
+    )
+    table("False pages on noisy streams", "Noise", "False pages", "Budget", method=method)
+    rate = np.full((days * DAY, 1), 0.9)
+    for name, noise in NOISES.items():
+        n, hits = noise(random, random.poisson(1000, rate.shape), rate)
+        row(name, len(paged_minutes(n[:, 0], hits[:, 0])), f"{days / 30:.2g}")
+
+
+def cost(random):
+    method = (
+        "Simulated: counting, judging and a commit every second, once an hour of history is there."
+    )
+    table(
+        "The monitor's cost",
+        "Strata",
+        "Cases a second",
+        "Share of a core",
+        "Written",
+        "Target",
+        method=method,
+    )
+    for strata, cases in [(10_000, 1000), (20_000, 10)]:
+        monitor, spent, written = (
+            Monitor(Config(windows=(), diagnose=False, estimate=False)),
+            0.0,
+            0,
+        )
+        for minute in range(-60, 0):
+            ranks = ranks_of(random, np.full(strata, 0.9))
+            monitor.update(ranks=ranks, by={"shop": np.arange(strata)}, now=START + 60 * minute)
         monitor.changes()
-        spent += (time.process_time() - began) * (second >= 60 * 12)
-    share = spent / 60 / minutes
-    row("10,000", f"{share:.2%}", verdict(share < 0.05, "5%"))
+        for second in range(180):
+            ranks, shops = ranks_of(random, np.full(cases, 0.9)), random.integers(0, strata, cases)
+            began = time.process_time()
+            monitor.update(ranks=ranks, by={"shop": shops}, now=START + second)
+            written += sum(len(part or b"") for part in monitor.changes().values())
+            spent += time.process_time() - began
+        row(f"{strata:,}", f"{cases:,}", f"{spent / 180:.2%}", f"{written / 180e3:.0f} kB/s", "5%")
 
 
-for part in (delays, false_pages, other_streams, against_the_limit, cost):
-    part()
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("seed", type=int, nargs="?", default=0)
+    for flag, default in [("--runs", 0), ("--workers", 1), ("--noise-days", 0)]:
+        parser.add_argument(flag, type=int, default=default)
+    given = parser.parse_args()
+    if given.runs:
+        scoreboard(given.seed, given.runs, given.workers)
+    elif given.noise_days:
+        false_pages(np.random.default_rng(given.seed), given.noise_days)
+    else:
+        delays(np.random.default_rng(given.seed))
+        cost(np.random.default_rng(given.seed))

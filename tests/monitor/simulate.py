@@ -1,13 +1,13 @@
-"""Simulated streams: as minute counts for the bare detector, and as cases for a Monitor."""
+"""Simulated streams: as counts by minute, and as cases."""
 
 from datetime import datetime
 
 import numpy as np
 
 from stream_topk import Config, Monitor
+from stream_topk.monitor.buckets import HITS, MINUTE, MISSES, SECOND, Bucket
 
 START = 1_700_000_040
-MONTH = 43_200
 
 
 def wander(random, shape, memory, spread):
@@ -73,11 +73,26 @@ def tides_and_deploys(random, n, p):
     )
 
 
-HELD_OUT = {
+NOISES |= {
     "heavy-tailed retry storms": retry_storms,
     "twentyfold daily traffic, with two-minute deploys at 0.60": tides_and_deploys,
 }
-"""Devised after the defaults were fixed."""
+
+
+def paged_minutes(n, hits):
+    """The pages of a default monitor with one k, given each minute's cases and hits."""
+    monitor = Monitor(Config(k=1, windows=()))
+    for minute, (cases, good) in enumerate(zip(n.tolist(), hits.tolist(), strict=True)):
+        counts, start = np.zeros((HITS + 1, 1, 1)), (START + 60 * minute) * SECOND
+        counts[MISSES], counts[HITS] = cases - good, good
+        monitor.observe(
+            "default", [Bucket(start, start + MINUTE, counts)], START + 60 * minute + 61
+        )
+    return [
+        minute_of(alert)
+        for alert in monitor.alerts()
+        if alert.severity == "page" and alert.state != "resolved"
+    ]
 
 
 def ranks_of(random, accuracy):

@@ -5,7 +5,12 @@ import math
 from stream_topk.batch.batch import Array
 from stream_topk.kernels.jit import step
 from stream_topk.monitor.detector.normal import CASES, GOOD, MINUTES, STOP, N
-from stream_topk.monitor.detector.tuning import BASELINE_WEIGHT, FEWEST_CASES, TRIMMED_SHARE
+from stream_topk.monitor.detector.tuning import (
+    BASELINE_WEIGHT,
+    FAIR_SIGMAS,
+    FEWEST_CASES,
+    TRIMMED_SHARE,
+)
 
 
 @step
@@ -72,18 +77,34 @@ def expected_trials(
     """The trials that a window would have if its labels were as usual, and never fewer than it has.
 
     Failures are counted against this, so the labels that are still out are all taken for hits.
-    "As usual" is the normal's coverage, or that of the stretch before if it looked like a fair
-    sample: then labels are only young or few, and not one-sided.
+    "As usual" is the normal's coverage, unless the two stretches before the window are fair
+    samples with less: then labels are only young or few, and not one-sided.
     """
+    n, cases, _ = _stretch(sums, start, stop, rate, dispersion)
+    length = max(stop - start, 5)
+    middle, first = max(start - length, 0), max(start - 2 * length, 0)
+    seen, before, excess = _stretch(sums, middle, start, rate, dispersion)
+    fair = max(abs(excess), abs(_stretch(sums, first, middle, rate, dispersion)[2])) < FAIR_SIGMAS
+    # Labels that have grown more plentiful than just before follow an outage, not youth.
+    if not fair or seen < FEWEST_CASES or n - 2 * math.sqrt(n) > seen / before * cases:
+        return max(n, coverage * cases)
+    bad = seen - sums[start, GOOD] + sums[middle, GOOD]
+    shown = max(seen, bad / max(1 - rate, 1e-9)) / before
+    # The more labels it excuses, the surer the stretch must be that misses are lacking too.
+    shown *= 1 + FAIR_SIGMAS * max(math.log(coverage / shown), 0.0) * math.sqrt(
+        dispersion / (bad + 1)
+    )
+    return max(n, min(coverage, shown) * cases)  # type: ignore[no-any-return]
+
+
+@step
+def _stretch(
+    sums: Array, start: int, stop: int, rate: float, dispersion: float
+) -> tuple[float, float, float]:
+    """A stretch's trials, its cases, and by how many standard errors it has too many failures."""
     n, cases = sums[stop, N] - sums[start, N], sums[stop, CASES] - sums[start, CASES]
-    before = max(start - max(stop - start, 5), 0)
-    seen = sums[start, N] - sums[before, N]
-    if n < coverage * cases and seen >= FEWEST_CASES:
-        bad, due = seen - sums[start, GOOD] + sums[before, GOOD], seen * (1 - rate)
-        if bad > due + 2 * math.sqrt(dispersion * due * rate):
-            seen = (bad + 2 * math.sqrt(dispersion * bad)) / max(1 - rate, 1e-9)
-        coverage = min(coverage, seen / (sums[start, CASES] - sums[before, CASES]))
-    return max(n, coverage * cases)  # type: ignore[no-any-return]
+    excess = n * rate - sums[stop, GOOD] + sums[start, GOOD]
+    return n, cases, excess / math.sqrt(dispersion * n * rate * (1 - rate) + 1)
 
 
 @step

@@ -28,8 +28,8 @@ from stream_topk.monitor.detector.tuning import (
 # The columns of `sums`. The first six cover normal buckets only, and the others cover all.
 NORMAL_N, NORMAL_GOOD, NORMAL_CASES, NORMAL_SHIFT, NORMAL_ELAPSED, NORMAL_MINUTES = range(6)
 N, GOOD, CASES, PENDING, SHIFT, MINUTES, STOP, DISPERSION, BUCKET_SIZE, SUMS = range(6, 16)
-# The columns of a carried normal: the same first six, then what `floor` found. Zeros are no normal.
-WORST_HOUR, FIRST_HOUR, HARDEST_MIX, CARRIED = range(6, 10)
+# The columns of a carried normal: the same first six, then what `hours` found. Zeros are no normal.
+WORST_HOUR, FIRST_HOUR, HARDEST_MIX, EASIEST_MIX, CARRIED = range(6, 11)
 
 
 class Series(NamedTuple):
@@ -66,7 +66,7 @@ class Rule(NamedTuple):
     relative: bool
     """The tolerance is a share of the rate itself, even near 100%."""
     learn: float
-    fewest_buckets: int
+    fewest_minutes: int
     trouble: int
     """With the next two: the marks of a bucket that is not normal, of the last one whose evidence
     is spent, and of the last one before learning starts again."""
@@ -175,10 +175,13 @@ def measure_dispersion(sums: Array, entries: int) -> None:
 
 
 @step
-def hours(sums: Array, carried: Array, stop: int, dispersion: float) -> tuple[float, float, float]:
+def hours(
+    sums: Array, carried: Array, stop: int, dispersion: float
+) -> tuple[float, float, float, float]:
     """Of the normal's first `stop` entries: the failure rates of the worst hour and the first one,
-    with chance and the mix taken out, and the most that the mix took from an hour."""
+    with chance and the mix taken out, and the least and most that the mix added to an hour."""
     worst, first, hardest = carried[WORST_HOUR], carried[FIRST_HOUR], carried[HARDEST_MIX]
+    easiest = carried[EASIEST_MIX]
     coverage = sums[stop, NORMAL_N] / max(sums[stop, NORMAL_CASES], 1e-9)
     start = 0
     for m in range(1, stop + 1):
@@ -191,10 +194,11 @@ def hours(sums: Array, carried: Array, stop: int, dispersion: float) -> tuple[fl
         bad = n - sums[m, NORMAL_GOOD] + sums[start, NORMAL_GOOD]
         n = max(n, coverage * (sums[m, NORMAL_CASES] - sums[start, NORMAL_CASES]))
         noise = FLOOR_SIGMAS * math.sqrt(dispersion * (bad + 1) * (n - bad + 1) / (n + 2)) / n
-        worst, hardest = max(worst, bad / n + shift - noise), min(hardest, shift)
+        worst = max(worst, bad / n + shift - noise)
+        hardest, easiest = min(hardest, shift), max(easiest, shift)
         first = first or bad / n + shift + noise
         start = m
-    return worst, first, hardest
+    return worst, first, hardest, easiest
 
 
 @step

@@ -50,8 +50,10 @@ CAUTION = 6.0
 # Late labels.
 MATURITIES = (0.0, 0.2, 0.5, 0.8, 0.95)
 """Windows end at the newest buckets that have these shares of their usual labels."""
-MATURITY_LABELS = 30.0
-"""Labels that a bucket's share is read from, with those of the buckets before it if need be."""
+MATURITY_LABELS = 40.0
+"""That share is read from so many labels over the share that it may lack: 800 for 0.95."""
+FAIR_SIGMAS = 2.5
+"""Labels are a fair sample if their misses are within so many standard errors of the usual."""
 OUTAGE_MISSES = 7.0
 """A stretch with no label, where so many misses were due, is an outage and is left out."""
 

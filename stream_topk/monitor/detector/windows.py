@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from stream_topk.batch.batch import Array
-from stream_topk.kernels.jit import bare_kernel, step
+from stream_topk.kernels.jit import bare_kernel, inlined, step
+from stream_topk.monitor.detector.bounds import bound_of, is_recovered, worse_bound
 from stream_topk.monitor.detector.evidence import (
     elapsed_in,
     evidence,
@@ -29,9 +30,7 @@ from stream_topk.monitor.detector.normal import (
     BUCKET_SIZE,
     CASES,
     DISPERSION,
-    FIRST_HOUR,
     GOOD,
-    HARDEST_MIX,
     MINUTES,
     NORMAL_CASES,
     NORMAL_ELAPSED,
@@ -42,7 +41,6 @@ from stream_topk.monitor.detector.normal import (
     PENDING,
     SHIFT,
     STOP,
-    WORST_HOUR,
     N,
     Rule,
     Series,
@@ -54,19 +52,13 @@ from stream_topk.monitor.detector.normal import (
 )
 from stream_topk.monitor.detector.tuning import (
     BRIEF_MINUTES,
-    DAY,
-    DRIFT_PER_HOUR,
+    FEWEST_BUCKETS,
     FEWEST_CASES,
     FIRST_PAIRS,
-    LARGEST_SHIFT,
     MATURITIES,
     MATURITY_LABELS,
-    MOST_DRIFT,
-    RECOVERY_EVIDENCE,
     SUSPECT,
     WINDOW_GROWTH,
-    WORSE_FACTOR,
-    WORSE_TOLERANCES,
 )
 
 GIVEN = np.dtype(
@@ -96,6 +88,8 @@ VERDICT = np.dtype(
             for name in ("n", "good", "due", "cases", "baseline", "shift", "dispersion")
         ],
         ("calm_from", "i4"),  # one more than the bucket from which it has recovered
+        ("fell_from", "i4"),  # likewise for the latest start of a window that has fallen
+        ("score", "f8"),
         ("blip", "i4"),  # one more than a bucket that is too bad to learn from
         *[(name, "?") for name in ("by_given", "worse", "still_high")],
     ],
@@ -127,13 +121,14 @@ def judge(
                 verdict.coverage = n / sums[learned, NORMAL_CASES]
                 if depth != DROPS:
                     verdict.noise = _noise(sums, entries, entries) if depth == IN_FULL else 1.0
-                    worst, first, _ = hours(sums, kept, learned, verdict.noise)
+                    worst, first, _, _ = hours(sums, kept, learned, verdict.noise)
                     verdict.floor = floor(sums, learned, worst, first, rule.most)
             if depth != NORMALS_ONLY and entries > spent:
                 _look(series, rule, sums, kept, facts, verdict, row, entries, spent, learned)
             if folded:
                 found = hours(sums, kept, folded, _noise(sums, entries, entries))
-                kept[WORST_HOUR], kept[FIRST_HOUR], kept[HARDEST_MIX] = found
+                for field in range(len(found)):
+                    kept[N + field] = found[field]
                 for field in range(N):
                     kept[field] = sums[folded, field]
 
@@ -160,135 +155,129 @@ def _look(
 ) -> None:
     threshold = rule.stratum_threshold if row else rule.total_threshold
     coverage = verdict.coverage or sums[entries, N] / sums[entries, CASES]
-    after, best, stop, last = spent, 0.0, entries, -1
+    after, stop, last = spent, entries, -1
     for entry in range(spent + 1, entries + 1 if given.calm else 0):
         after = entry if sums[entry, STOP] <= given.after else after
     for maturity in MATURITIES:
-        stop = _mature(sums, spent, stop, maturity * coverage)
+        stop = _mature(sums, spent, stop, maturity * coverage, MATURITY_LABELS / (1 - maturity))
         if stop == last or stop <= spent:
             continue
-        if last >= 0 and last == entries:
+        if last == entries:
             threshold += math.log(len(MATURITIES))
-        last, length, start, calm = stop, 0, stop, given.calm
+        last, length, start = stop, 0, stop
         while start > spent:
             length = max(length + 1, int(length * WINDOW_GROWTH))
             start = max(stop - length, spent)
-            n, normal = sums[stop, N] - sums[start, N], min(start, learned)
-            bad, normal_n = n - sums[stop, GOOD] + sums[start, GOOD], sums[normal, NORMAL_N]
-            usable = (
-                normal_n >= FEWEST_CASES and sums[normal, NORMAL_MINUTES] >= rule.fewest_buckets
-            )
-            configured = given.n > 0 and not given.margin
-            if not (usable or given.n):
-                continue
-            rate = sums[normal, NORMAL_GOOD] / normal_n if usable else given.rate
-            shift = (sums[stop, SHIFT] - sums[start, SHIFT]) / n
-            shift -= sums[normal, NORMAL_SHIFT] / normal_n if usable else 0.0
-            allowed = tolerance(rule, given.rate if configured else rate)
-            fixed = given.rate - (given.margin - min(shift, 0.0) if given.margin else allowed)
-            highest = fixed if configured else max(rate + max(shift, 0.0) - allowed, fixed)
-            watched = calm > 0 and start >= after
-            if not watched and bad - n * (1 - highest) < math.sqrt(bad * (n - bad) / n):
-                continue  # nearly every window ends here, within one standard error of the bound
+            places = start, stop, min(start, learned), after if given.calm else stop, entries
+            _weigh(series, rule, sums, carried, given, verdict, row, places, threshold)
+    if verdict.fell_from >= verdict.calm_from:
+        verdict.calm_from = 0
 
-            minutes = sums[stop, MINUTES] - sums[start, MINUTES]
-            passed = elapsed_in(sums, series.elapsed, start, stop)
-            noise, bound = _noise(sums, entries, start), 0.0
-            # Noise that a whole minute shares grows with its size; that of repeated cases does not.
-            growth = n / minutes / sums[min(max(start, FIRST_PAIRS), entries), BUCKET_SIZE]
-            noise += max(noise - 2, 0.0) * max(growth - 1, 0.0)
-            margin, unit = allowed * BRIEF_MINUTES / max(minutes, passed), rule.most
-            if usable:
-                unit = allowed if rule.relative else unit
-                worst, first, hardest = hours(sums, carried, normal, noise)
-                level = floor(sums, normal, worst, first, unit)
-                young = sums[normal, NORMAL_ELAPSED] < DAY
-                bound = min(level + shift, rate) if row else level + shift
-                if not row:
-                    most = unit * (LARGEST_SHIFT + MOST_DRIFT * young) + given.excused
-                    bound = max(bound, level + hardest - most)
-                bound -= allowed
-                if young and not configured:
-                    margin += unit * min(DRIFT_PER_HOUR * passed / 60, MOST_DRIFT)
-            if given.habit:
-                bound, fixed = min(bound, 1 - given.habit), min(fixed, 1 - given.habit)
-            bound = min(bound, fixed) if configured else bound
 
-            cases = sums[stop, CASES] - sums[start, CASES]
-            usual = normal_n / sums[normal, NORMAL_CASES] if usable else coverage
-            due = expected_trials(sums, start, stop, usual, rate, noise)
-            at_most = n + sums[stop, PENDING] - sums[start, PENDING]
-            due_given = max(due, min(cases * given.coverage, at_most))
-            found = lasting_evidence(sums, start, stop, due, bound - margin, normal_n, rule.blip)
-            whole = evidence(due, bad, bound - margin, normal_n)
-            limit = fixed - (margin if configured else 0.0)
-            by_given = lasting_evidence(sums, start, stop, due_given, limit, given.n, rule.blip)
-            held = configured or by_given > found or not usable
-            if by_given > found:
-                found, whole, due = by_given, evidence(due_given, bad, limit, given.n), due_given
-            if length == 1 and stop <= learned and whole > threshold * noise:
-                verdict.blip = sums[stop, STOP]
-            doubt, worse = found / noise / threshold, False
+@inlined
+def _weigh(
+    series: Series,
+    rule: Rule,
+    sums: Array,
+    carried: Array,
+    given: Any,
+    verdict: Any,
+    row: int,
+    places: tuple[int, int, int, int, int],
+    threshold: float,
+) -> None:
+    """Hold one window against the learned bound and the given one, and note what it shows."""
+    start, stop, normal, after, entries = places
+    n, normal_n = sums[stop, N] - sums[start, N], sums[normal, NORMAL_N]
+    bad, watched = n - sums[stop, GOOD] + sums[start, GOOD], start >= after
+    age = sums[normal, NORMAL_MINUTES]
+    age = max(age, sums[normal, NORMAL_ELAPSED]) if age >= FEWEST_BUCKETS else age
+    usable = normal_n >= FEWEST_CASES and age >= rule.fewest_minutes
+    if not (usable or given.n):
+        return
+    configured = given.n > 0 and not given.margin
+    rate = sums[normal, NORMAL_GOOD] / normal_n if usable else given.rate
+    allowed = tolerance(rule, given.rate if configured else rate)
+    shift = (sums[stop, SHIFT] - sums[start, SHIFT]) / n
+    fixed = given.rate - (given.margin - shift if given.margin else allowed)
+    shift -= sums[normal, NORMAL_SHIFT] / normal_n if usable else 0.0
+    highest = fixed if configured else max(rate + max(shift, 0.0) - allowed, fixed)
+    if not watched and bad - n * (1 - highest) < math.sqrt(bad * (n - bad) / n):
+        return  # nearly every window ends here, within one standard error of its bound
 
-            if watched:
-                top = max(bound, fixed)
-                level = top + (given.margin if fixed > bound and given.margin else allowed)
-                further = max(WORSE_FACTOR * given.told, given.told + WORSE_TOLERANCES * unit)
-                # Past half of the rate a loss cannot double, so what is left halves instead.
-                lower = max(
-                    level - further, min((level - given.told) / 2, level - given.told - unit)
-                )
-                weight = given.n if held else normal_n
-                worse = lasting_evidence(sums, start, stop, due, lower, weight, rule.blip) > (
-                    threshold * noise
-                )
-                if length <= rule.blip + 2 and level - 1 + bad / n > given.told / 2:
-                    verdict.still_high = True
-                if max(minutes, passed) >= calm and length > rule.blip and not verdict.calm_from:
-                    calm *= 1.5
-                    good = n - bad
-                    # Now the labels that are still out are taken for misses.
-                    owed = cases * given.fired_coverage
-                    owed = max(n, owed - 2 * math.sqrt(owed * (1 - given.fired_coverage)))
-                    noise_then = min(noise, _noise(sums, entries, after))
-                    if _recovered(good / owed, owed / noise_then, top, level, allowed, given):
-                        verdict.calm_from = sums[start + 1, STOP]
+    minutes = sums[stop, MINUTES] - sums[start, MINUTES]
+    passed, noise = elapsed_in(sums, series.elapsed, start, stop), _noise(sums, entries, start)
+    # Noise that a whole minute shares grows with its size; that of repeated cases does not.
+    growth = n / minutes / sums[min(max(start, FIRST_PAIRS), entries), BUCKET_SIZE]
+    noise += max(noise - 2, 0.0) * max(growth - 1, 0.0)
+    bound, drift, margin = 0.0, 0.0, allowed * BRIEF_MINUTES / max(minutes, passed)
+    if usable:
+        bound, drift = bound_of(rule, sums, carried, given, row, normal, shift, passed, noise)
+    bound, fixed = min(bound, 1 - given.habit), min(fixed, 1 - given.habit)
+    bound = min(bound, fixed) if configured else bound
 
-            # The window that is reported is the likeliest among the most telling.
-            score = whole / noise + 1e12 * (worse * 2 + (doubt >= 1) + (doubt >= SUSPECT))
-            verdict.doubt = max(verdict.doubt, doubt)
-            if score > best:
-                best, verdict.worse, verdict.by_given = score, worse, held
-                verdict.start, verdict.stop = sums[start + 1, STOP] - 1, sums[stop, STOP]
-                verdict.n, verdict.good, verdict.cases = n, n - bad, cases
-                verdict.baseline = given.rate if held else rate
-                verdict.shift, verdict.dispersion, verdict.due = shift, noise, due
+    cases = sums[stop, CASES] - sums[start, CASES]
+    usual = (
+        normal_n / sums[normal, NORMAL_CASES] if usable else sums[entries, N] / sums[entries, CASES]
+    )
+    due = expected_trials(sums, start, stop, usual, rate, noise)
+    limit, weight = bound - margin - drift, normal_n
+    found = lasting_evidence(sums, start, stop, due, limit, weight, rule.blip)
+    at_most = n + sums[stop, PENDING] - sums[start, PENDING]
+    due_given, limit_given = (
+        max(due, min(cases * given.coverage, at_most)),
+        fixed - margin * configured,
+    )
+    by_given = lasting_evidence(sums, start, stop, due_given, limit_given, given.n, rule.blip)
+    held = configured or by_given > found or not usable
+    if by_given > found or not usable:
+        found, due, limit, weight = by_given, due_given, limit_given, given.n
+    whole = evidence(due, bad, limit, weight) / noise
+    doubt, worse = found / noise / threshold, False
+    if stop - start == 1 and normal == start and whole > threshold:
+        verdict.blip = sums[stop, STOP]
+
+    if watched:
+        top = max(bound, fixed)
+        level = top + (given.margin if fixed > bound and given.margin else allowed)
+        lower = worse_bound(rule, level, given.told)
+        worse = (
+            lasting_evidence(sums, start, stop, due, lower, weight, rule.blip) > threshold * noise
+        )
+        if stop - start <= rule.blip + 2 and level - 1 + bad / n > given.told / 2:
+            verdict.still_high = True
+        if (
+            max(minutes, passed) >= given.calm
+            and stop - start > rule.blip
+            and not verdict.calm_from
+        ):
+            noise_then = min(noise, _noise(sums, entries, after))
+            if is_recovered(given, n, n - bad, cases, noise_then, top, level, allowed):
+                verdict.calm_from = sums[start + 1, STOP]
+
+    if doubt >= 1:
+        verdict.fell_from = max(verdict.fell_from, sums[start + 1, STOP])
+    verdict.doubt = max(verdict.doubt, doubt)
+    # The window that is reported is the likeliest among the most telling.
+    score = whole + 1e12 * (worse * 2 + (doubt >= 1) + (doubt >= SUSPECT))
+    if score > verdict.score:
+        verdict.score, verdict.worse, verdict.by_given = score, worse, held
+        verdict.start, verdict.stop = sums[start + 1, STOP] - 1, sums[stop, STOP]
+        verdict.n, verdict.good, verdict.due, verdict.cases = n, n - bad, due, cases
+        verdict.baseline = given.rate if held else rate
+        verdict.shift, verdict.dispersion = shift, noise
 
 
 @step
-def _mature(sums: Array, spent: int, stop: int, coverage: float) -> int:
+def _mature(sums: Array, spent: int, stop: int, coverage: float, labels: float) -> int:
     """The newest entry up to `stop` that has about this coverage."""
     start = stop - 1
-    while stop > spent:
+    while stop > spent and coverage:
         start = min(start, stop - 1)
-        while start > 0 and coverage * (sums[stop, CASES] - sums[start, CASES]) < MATURITY_LABELS:
+        while start > 0 and coverage * (sums[stop, CASES] - sums[start, CASES]) < labels:
             start -= 1
         due = coverage * (sums[stop, CASES] - sums[start, CASES])
         if sums[stop, N] - sums[start, N] >= due - math.sqrt(due * (1 - coverage)):
             break
         stop -= 1
     return stop
-
-
-@step
-def _recovered(
-    rate: float, n: float, bound: float, level: float, allowed: float, given: Any
-) -> bool:
-    """Whether a rate is back above its bound, and clearly above where a lasting drop would be."""
-    error = math.sqrt(max(bound * (1 - bound), 1e-4) / n)
-    if given.lenient:
-        return rate >= max(bound - 2 * error, level - given.told / 2)
-    loss = max(min(WORSE_TOLERANCES * allowed, 0.8 * given.told), given.told / 2)
-    lasting = min(level - loss, bound - allowed / 2)
-    clear = evidence(n, n * rate, 1 - max(lasting, 0.0), math.inf) >= RECOVERY_EVIDENCE
-    return clear and rate >= bound + max(allowed / 2 - error, 0.0)

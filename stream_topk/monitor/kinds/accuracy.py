@@ -7,13 +7,23 @@ import numpy as np
 from stream_topk.batch.batch import Array
 from stream_topk.monitor.alerts.alert import RESOLVED
 from stream_topk.monitor.alerts.incidents import Change
+from stream_topk.monitor.buckets import MINUTE
 from stream_topk.monitor.detector import tuning
 from stream_topk.monitor.detector.mix import mix_shifts
 from stream_topk.monitor.detector.windows import DROPS, GIVEN, NORMALS_ONLY
 from stream_topk.monitor.kinds.look import Kind, Look, Words
 from stream_topk.monitor.kinds.novelty import sort_out
-from stream_topk.monitor.kinds.rates import ACCURACY, COVERAGE, INVALID, Drop, Rate, follow, judged
-from stream_topk.monitor.kinds.seniority import FOUNDER, NEWCOMER
+from stream_topk.monitor.kinds.rates import (
+    ACCURACY,
+    COVERAGE,
+    INVALID,
+    RESET,
+    Drop,
+    Rate,
+    follow,
+    judged,
+)
+from stream_topk.monitor.kinds.seniority import FOUNDER, NEWCOMER, OF_FIRST_DAY, make_founders
 
 RATE = Rate(
     "accuracy",
@@ -101,6 +111,7 @@ def _configure(look: Look, normals: Array | None, given: Array) -> Array | None:
 
 
 def _judge(look: Look) -> list[Change]:
+    _accept_schedules(look)
     reading = look.accuracy = read(look)
     verdicts = reading.verdicts
     if (blips := verdicts["blip"].max(0)).any():
@@ -114,6 +125,26 @@ def _judge(look: Look) -> list[Change]:
             look, max(leads, key=lambda c: (c.incident.alert.drop or 0) * (c.incident.alert.n or 0))
         )
     return changes
+
+
+def _accept_schedules(look: Look) -> None:
+    """A weak stratum of the first day that is back at the same hour is part of a daily schedule."""
+    for key in [key for key in look.state.ended if key.startswith("accuracy/")]:
+        row = int(key.partition("/")[2])
+        if row >= len(look.names) or not look.cases[row, -1] or row in look.open("accuracy"):
+            continue
+        first, size = int((look.cases[row] > 0).argmax()), look.history.size
+        days = (look.history.starts[-1] - look.history.starts[first]) / (tuning.DAY * MINUTE)
+        gone = look.history.starts[-1] - look.state.ended[key][1] > tuning.LONGEST_GAP * MINUTE
+        if (
+            abs(days - 1) < 0.1
+            and gone
+            and look.seniority[row] == OF_FIRST_DAY
+            and not look.cases[row, -6:-2].any()
+        ):
+            look.history.mark(ACCURACY << RESET, row, size - 2, size - 1)
+            make_founders(look, row)
+            look.seniority[row], look.stream.normals_unsaved = FOUNDER, True
 
 
 def _diagnose(look: Look, change: Change) -> None:

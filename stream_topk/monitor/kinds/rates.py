@@ -37,7 +37,7 @@ class Rate(NamedTuple):
     relative: bool = False
     spoilt_by: int = 0
     """Other rates whose trouble is also kept out of its normal."""
-    fewest_buckets: int = tuning.FEWEST_BUCKETS
+    fewest_minutes: int = tuning.FEWEST_BUCKETS
 
 
 class Drop(NamedTuple):
@@ -112,7 +112,7 @@ def judged(
         *(rate.tolerance or (15 * setting, setting / 10, setting)),
         rate.relative,
         float(look.config.alerts.learn),
-        rate.fewest_buckets,
+        rate.fewest_minutes,
         rate.mark | rate.spoilt_by,
         rate.mark << SPENT,
         rate.mark << RESET,

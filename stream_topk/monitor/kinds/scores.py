@@ -78,6 +78,12 @@ def _judge(look: Look) -> list[Change]:
             "low": found.low,
             "high": found.high,
         }
+        if 0 in look.open("accuracy"):
+            words = Words(
+                "confidence has fallen too",
+                "Confidence has fallen too, so the inputs or the model have changed",
+            )
+            figures = {}
         track = Track(int(history.starts[start]), int(history.stops[-1]))
         changes.append(
             look.opened(
