@@ -138,6 +138,8 @@ def _by_figures(survey: Survey, now: float) -> tuple[StatusLine, str]:
         )
     if shown.n < FEW_LABELS:
         return unknown("Too few labelled cases to judge")
+    # Labels that are still out may all be hits.
+    rate = 1 - (shown.n - shown.hits) / max(shown.n, survey.coverage * shown.cases)
     chance = sums.chance_hits[0, 0] / n if total[0, tally.N_WITH_CHANCE] >= n else 0
     if chance < 1 and rate <= chance + shown.margin():
         return StatusLine(WARN, "Accuracy is not clearly above chance", reading), reading

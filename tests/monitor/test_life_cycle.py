@@ -14,7 +14,7 @@ from tests.states import restored
 
 HOOK = "http://127.0.0.1:1/hook"
 HOOKED = Config(alerts={"webhooks": [HOOK]})
-FROZEN = Path(__file__).parents[1] / "frozen" / "monitor-1.msgpack"
+FROZEN = Path(__file__).parents[1] / "frozen"
 
 
 def outbox(monitor):
@@ -142,16 +142,18 @@ def test_events_are_bounded(random, monkeypatch):
     assert (len(monitor.alerts()), monitor.event_count, len(outbox(monitor))) == (4, 5, 5)
 
 
-def test_the_frozen_state_is_still_read_and_damage_is_refused(random):
-    parts = msgspec.msgpack.decode(FROZEN.read_bytes())
+@pytest.mark.parametrize(("version", "stream"), [(1, "stream/0"), (2, "streams/default/")])
+def test_the_frozen_state_is_still_read_and_damage_is_refused(random, version, stream):
+    parts = msgspec.msgpack.decode((FROZEN / f"monitor-{version}.msgpack").read_bytes())
     monitor = Monitor(HOOKED)
     monitor.restore(parts)
     assert [notice.state for notice in outbox(monitor)] == ["firing"]
+    assert monitor.watch_status()["baseline"][0] == pytest.approx(0.9, abs=0.02)
     live(monitor, random, (40, 0.9), first=26)
     assert story(monitor) == [("firing", "accuracy", "all"), ("resolved", "accuracy", "all")]
-    for data, cause in [(b"\x92\x03\x80", "format 3"), (parts["stream/0"][:-9], "damaged")]:
+    for data, cause in [(b"\x92\x03\x80", "format 3"), (parts[stream][:-9], "damaged")]:
         with pytest.raises(StoreError, match=cause):
-            Monitor().restore(parts | {"stream/0": data})
+            Monitor().restore(parts | {stream: data})
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def bound_of(
     passed: float,
     noise: float,
 ) -> tuple[float, float]:
-    """The learned bound at this shift of the mix, and how far a window of the first day may drift."""
+    """The learned bound at this shift of the mix, and the drift that a first day is allowed."""
     n = sums[normal, NORMAL_N]
     allowed, usual = tolerance(rule, sums[normal, NORMAL_GOOD] / n), sums[normal, NORMAL_SHIFT] / n
     unit, young = allowed if rule.relative else rule.most, sums[normal, NORMAL_ELAPSED] < DAY

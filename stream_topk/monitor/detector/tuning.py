@@ -54,6 +54,8 @@ MATURITY_LABELS = 40.0
 """That share is read from so many labels over the share that it may lack: 800 for 0.95."""
 FAIR_SIGMAS = 2.5
 """Labels are a fair sample if their misses are within so many standard errors of the usual."""
+PROMPT_MINUTES = 120
+"""If no label has been slow for so long, the cases without one are taken never to get one."""
 OUTAGE_MISSES = 7.0
 """A stretch with no label, where so many misses were due, is an outage and is left out."""
 
@@ -70,6 +72,8 @@ FIRST_DAY_FACTOR = 2.0
 """That margin is so much wider in the first day, when most of the traffic is new."""
 NEWCOMER_SURPRISE = 16.0
 """Minus the logarithm of the chance that a stratum which was merely rare had not been seen."""
+ROLLOUT_MINUTES = 120
+"""A lone stratum that replaces ones of this age gets none of the first day's allowances."""
 SETTLED_MINUTES = 30
 """Strata that appear before this, and before `learn` cases, were there from the start."""
 

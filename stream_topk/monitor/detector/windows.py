@@ -237,6 +237,9 @@ def _weigh(
     if stop - start == 1 and normal == start and whole > threshold:
         verdict.blip = sums[stop, STOP]
 
+    loss = (given.rate if held else rate) - 1 + bad / n
+    if stop - start <= rule.blip + 2 and loss > given.told / 2:
+        verdict.still_high = True
     if watched:
         top = max(bound, fixed)
         level = top + (given.margin if fixed > bound and given.margin else allowed)
@@ -244,8 +247,6 @@ def _weigh(
         worse = (
             lasting_evidence(sums, start, stop, due, lower, weight, rule.blip) > threshold * noise
         )
-        if stop - start <= rule.blip + 2 and level - 1 + bad / n > given.told / 2:
-            verdict.still_high = True
         if (
             max(minutes, passed) >= given.calm
             and stop - start > rule.blip

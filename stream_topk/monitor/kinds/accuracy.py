@@ -7,7 +7,7 @@ import numpy as np
 from stream_topk.batch.batch import Array
 from stream_topk.monitor.alerts.alert import RESOLVED
 from stream_topk.monitor.alerts.incidents import Change
-from stream_topk.monitor.buckets import MINUTE
+from stream_topk.monitor.buckets import HITS, LATE, MINUTE
 from stream_topk.monitor.detector import tuning
 from stream_topk.monitor.detector.mix import mix_shifts
 from stream_topk.monitor.detector.windows import DROPS, GIVEN, NORMALS_ONLY
@@ -57,14 +57,30 @@ def read(look: Look, depth: int = DROPS) -> Reading:
     if difficulty is not None:
         dimensions = look.stream.dimensions()
         shifts = mix_shifts(look.n, difficulty, dimensions, int(dimensions.max()) + 1), dimensions
-        if (shards := look.stream.shard_rows()) is not None:
-            by_shard = difficulty[:, shards] @ look.n[shards] / np.maximum(look.n[0], 1)
-            given["excused"][:, 0] = -by_shard.min(1, initial=0)
-    # Until a day has shown how many labels come in the end, all that are pending may yet be hits.
-    if configured is not None and (look.elapsed[-1] < tuning.DAY or not hits[-1, 0].any()):
+        if (taking_turns := _taking_turns(look)).any():
+            cost = difficulty[:, taking_turns] @ look.n[taking_turns] / np.maximum(look.n[0], 1)
+            given["excused"][:, 0] = -cost.min(1, initial=0)
+    if configured is not None and _may_yet_be_hits(look):
         given["coverage"][configured] = 1.0
     verdicts = judged(look, RATE, n, hits, given, shifts, depth=depth)
     return Reading(verdicts, given, difficulty, shifts and shifts[0])
+
+
+def _may_yet_be_hits(look: Look) -> bool:
+    """Whether the stream is too young to have shown how many of its cases get a label."""
+    slow = look.counts[LATE + 2 : HITS, 0].any()
+    young = look.elapsed[-1] < (tuning.DAY if slow else tuning.PROMPT_MINUTES)
+    return bool(young or not look.hits[0, 0].any())
+
+
+def _taking_turns(look: Look) -> Array:
+    """The strata that may have the traffic to themselves: shards, and the parts of a sorted job."""
+    old = look.place(look.time - int(tuning.LONGEST_GAP * MINUTE))
+    present = look.cases > 0
+    rows: Array = 2 * present.sum(1) < present[0].sum()
+    if rows.any():
+        rows &= 10 * look.cases[:, :old].sum(1) > present[:, :old] @ look.cases[0, :old]
+    return rows if (shards := look.stream.shard_rows()) is None else rows | shards
 
 
 def _compare_siblings(look: Look, normals: Array, given: Array) -> Array:

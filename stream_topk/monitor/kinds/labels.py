@@ -27,6 +27,7 @@ RATE = Rate(
     0,
     60,
 )
+EARLY_SHARE = 0.25
 FEWEST_DISCARDS, DISCARDED_SHARE = 10, 0.02
 UNMATCHED_MINUTES = 10
 """How long labels may wait for their cases before they count as unmatched."""
@@ -69,6 +70,9 @@ def _judge(look: Look) -> list[Change]:
         # Where labels have always come with their cases, there is nothing to wait for.
         stops[0] = stops[0] if look.pending[0].any() or look.counts[LATE:HITS, 0].any() else size
     verdicts = judged(look, RATE, look.cases[None], in_time, stops=stops)
+    # An age that few labels beat, as where they come once a day, shows only the time of day.
+    early = verdicts["baseline"] * look.cases.sum(1) < EARLY_SHARE * look.n.sum(1)
+    verdicts["doubt"][early] = 0
     return follow(look, RATE, verdicts, lambda drop: _describe(look, drop))
 
 

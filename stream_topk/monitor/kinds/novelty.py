@@ -71,7 +71,7 @@ def sort_out(
             start - max(_BEFORE_BUCKETS, 2 * (stop - start)), look.place(last.track.started)
         )
         (earlier, lacked), (trials, lacking) = lost(before, start), lost(start, stop)
-        if start < look.place(last.track.after) - 1:
+        if start < look.place(last.track.after) - (look.blip > 1):
             return False
         if earlier[row] < 1:
             return True

@@ -212,7 +212,7 @@ def _opened(
         after=int(history.stops[stop - 1]),
         column=column,
         told=np.maximum(told, 0).tolist(),
-        high_at=int(history.stops[stop - 1]),
+        high_at=int(history.stops[look.stop - 1]),
         lowest=drop.current,
         coverage=float(
             coverage - 2 * math.sqrt(max(coverage * (1 - coverage), 0) / verdict["cases"])
@@ -254,10 +254,8 @@ def _continued(
     elif head - track.high_at > (10 if verdict["still_high"] else 2 * track.calm) * MINUTE:
         if not verdict["still_high"]:
             # It has been better for a while, so falling back would be news again.
-            track.told, track.after = (
-                [loss / 2 for loss in track.told],
-                head - int(track.calm * MINUTE),
-            )
+            track.told = [loss / 2 for loss in track.told]
+            track.after += head - track.high_at - int(track.calm * MINUTE)
         track.high_at = head
         look.stream.incidents.keep(incident)
     return None

@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stream_topk.batch.batch import Array
-from stream_topk.monitor.detector.tuning import DAY, NEWCOMER_SURPRISE, SETTLED_MINUTES
+from stream_topk.monitor.detector.tuning import (
+    DAY,
+    NEWCOMER_SURPRISE,
+    ROLLOUT_MINUTES,
+    SETTLED_MINUTES,
+)
 
 if TYPE_CHECKING:
     from stream_topk.monitor.kinds.look import Look
@@ -38,7 +43,15 @@ def seniority_of(look: "Look") -> Array:
     since = np.maximum(past[0, -1] - debut[0], 1)
     surprise = (own - 1) * np.log1p(before / since)
     settled = (before >= look.config.alerts.learn) | (minutes >= SETTLED_MINUTES)
-    return np.where(settled & (surprise > NEWCOMER_SURPRISE), 1 + (age >= DAY), FOUNDER)
+    new = settled & (surprise > NEWCOMER_SURPRISE)
+    # One that takes over from a long-standing stratum, and stays, is a rollout and no schedule.
+    rollout = (
+        new & (np.maximum(minutes, age) >= ROLLOUT_MINUTES) & (cases[:, -1] > 0.8 * cases[0, -1])
+    )
+    if rollout.any():
+        rollout &= np.bincount(dimensions, new)[dimensions] == 1
+        rollout &= (cases > 0).sum(1) > 0.9 * (look.history.size - first)
+    return np.where(new, 1 + ((age >= DAY) | rollout), FOUNDER)
 
 
 def fold_debuts(look: "Look") -> None:
