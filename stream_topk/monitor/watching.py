@@ -54,6 +54,11 @@ class Survey:
         # At its pace of the last day, or of the stream's life if that is shorter.
         since = int(look.elapsed.searchsorted(look.elapsed[-1] - DAY))
         daily = np.maximum(look.n[:, since:].sum(1), 1e-9)
+        # What the history lacks of that day, as after an upgrade, went at the normal's pace.
+        lacking = min(look.elapsed[0], max(DAY - look.elapsed[-1] + look.elapsed[0], 0))
+        daily += (
+            lacking * self._normal_n[0] / np.maximum(verdicts["minutes"][0], look.elapsed[0] + 1)
+        )
         needed = np.full(len(daily), threshold(look, accuracy.RATE, *rate.shape)[1])
         needed[0] = threshold(look, accuracy.RATE, *rate.shape)[0]
         normal_n = np.maximum(np.where(self.configured, given["n"], self._normal_n), 1e-9)

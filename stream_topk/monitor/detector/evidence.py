@@ -94,7 +94,7 @@ def expected_trials(
     shown *= 1 + FAIR_SIGMAS * max(math.log(coverage / shown), 0.0) * math.sqrt(
         dispersion / (bad + 1)
     )
-    return max(n, min(coverage, shown) * cases)  # type: ignore[no-any-return]
+    return max(n, min(coverage, shown) * cases)
 
 
 @step

@@ -209,5 +209,5 @@ def floor(sums: Array, stop: int, worst: float, first: float, unit: float) -> fl
     # While the mean still moves, a slow decline would drag it along, so the first hour stands in.
     anchor = 1 - first + shift if first and sums[stop, NORMAL_ELAPSED] < DAY else rate
     # But a poor warm-up must not keep the floor low all day.
-    anchor = max(anchor, rate) if sums[stop, NORMAL_ELAPSED] > DAY / 3 else anchor
+    anchor = max(anchor, rate) if sums[stop, NORMAL_ELAPSED] > DAY / 2 else anchor
     return min(rate, max(1 - worst + shift, anchor - DEEPEST_SWING * unit))  # type: ignore[no-any-return]

@@ -63,7 +63,8 @@ class Look:
 
     @cached_property
     def pending(self) -> Array:
-        return self.counts[buckets.PENDING].clip(0)
+        pending: Array = self.counts[buckets.PENDING].clip(0)
+        return pending
 
     @cached_property
     def cases(self) -> Array:
