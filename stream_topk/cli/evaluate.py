@@ -96,7 +96,7 @@ def evaluate(
     reference = resolve_baseline(baseline)
     strata = [] if not isinstance(reference, tuple) or reference[0] == ALL else [reference[0]]
     with progress_bar("Evaluating") as progress:
-        evaluator = count_files(
+        evaluator, left_out = count_files(
             files,
             layout.serving(settings, strata),
             CountTask(settings.counting(), HISTORY_SECONDS if out else None),
@@ -114,7 +114,9 @@ def evaluate(
     else:
         named = baseline if isinstance(reference, Evaluator) else reference
         print_tables(_tables(evaluator, snapshot, reference, named, distribution), style)
-    faults = list(failures(snapshot, floors, drops, per_stratum=not isinstance(reference, dict)))
+    faults = list(failures(snapshot, floors, drops, not isinstance(reference, dict), left_out))
+    if drops and (unsplit := _unsplit(evaluator, reference)):
+        faults.append(f"the drop cannot be judged by {unsplit}")
     for message in [
         *_macro_lines(evaluator, as_json),
         *_doubts(evaluator, snapshot, reference),
@@ -194,3 +196,15 @@ def _doubts(evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any) ->
         yield f"{by} has no stratum {stratum}, only {', '.join(found[:10])}{cure}"
     if isinstance(reference, type(evaluator)):
         yield from differences(evaluator.settings, reference.settings)
+    if unsplit := _unsplit(evaluator, reference):
+        yield f"the baseline has strata by {unsplit}, and this run has none; add --by or --cross"
+
+
+def _unsplit(evaluator: "Evaluator", reference: Any) -> str:
+    """The names that a saved run has strata of, and this one does not."""
+    from stream_topk.metrics.evaluator import state_of
+
+    if not isinstance(reference, type(evaluator)):
+        return ""
+    ours, theirs = (state_of(each).strata.dimensions for each in (evaluator, reference))
+    return " and ".join(name for name in theirs if name not in ours and name != ALL)

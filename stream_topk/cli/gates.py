@@ -34,9 +34,12 @@ def read_limits(texts: Sequence[str], flag: str, counted: Sequence[int]) -> Limi
 
 
 def failures(
-    snapshot: "pl.DataFrame", floors: Limits, drops: Limits, per_stratum: bool
+    snapshot: "pl.DataFrame", floors: Limits, drops: Limits, per_stratum: bool, left_out: int = 0
 ) -> Iterator[str]:
-    """Why the gates fail. `per_stratum` also holds every stratum of 30 cases to the drop."""
+    """Why the gates fail. `per_stratum` also holds every stratum of 30 cases to the drop.
+
+    Cases that were `left_out` of the counts are taken for misses, or skipping them would pass.
+    """
     for row in snapshot.filter(window=ALL).iter_rows(named=True):
         k, overall = row["k"], row["by"] == ALL
         where = f"top-{k}" if overall else f"top-{k} of {row['by']} {row['stratum']}"
@@ -45,6 +48,13 @@ def failures(
             continue
         if overall and k in floors and row["accuracy"] < floors[k] - _SLACK:
             yield f"{where} is {row['accuracy']:.4f}, under {floors[k]:g}"
+        if overall and left_out and k in floors | drops:
+            worst = row["hits"] / (row["n"] + left_out)
+            least = floors.get(k, 0)
+            if k in drops and row["baseline"] is not None:
+                least = max(least, row["baseline"] - drops[k])
+            if worst < least - _SLACK <= row["accuracy"]:
+                yield f"{where} is {worst:.4f} if the {left_out:,} cases left out are misses"
         if k not in drops:
             continue
         if row["drop"] is None:

@@ -40,7 +40,7 @@ def evaluate(
     settings, layout = read_options(options)
     count = CountTask(settings.counting(), HISTORY_SECONDS if history else None)
     spread = Spread(executor, workers, scheduler)
-    return count_files(files, layout, count, spread, progress, labelled=not settings.estimate)
+    return count_files(files, layout, count, spread, progress, labelled=not settings.estimate)[0]
 
 
 def count_files(
@@ -50,13 +50,24 @@ def count_files(
     spread: Spread,
     progress: Progress | None,
     labelled: bool,
-) -> Evaluator:
-    """`labelled` refuses predictions that have no labels."""
+) -> tuple[Evaluator, int]:
+    """The counts, and how many cases are in none of them and may have been misses.
+
+    `labelled` refuses predictions that have no labels.
+    """
+    if layout.label_offset:
+        # The reader ignores the file's own value. Once moved, another label would have it.
+        count = replace(count, settings=count.settings | {"ignore_label": None})
     if layout.time is None and not (layout.counted_by.windows or count.history_seconds):
         layout = replace(layout, time="")
     with open_source(files, layout) as source:
         check_cases(source.predictions, source.labels, labelled)
         with spread.started() as (executor, workers):
-            if executor is None:
-                return source.in_one_pass(lambda: count(source.chunks(progress)))
-            return source.in_one_pass(lambda: backfill(source, count, executor, workers, progress))
+            evaluator = source.in_one_pass(
+                lambda: (
+                    count(source.chunks(progress))
+                    if executor is None
+                    else backfill(source, count, executor, workers, progress)
+                )
+            )
+    return evaluator, source.left_out + evaluator.audit()["waiting_labels"]

@@ -65,6 +65,8 @@ class Source:
     labels: list[Input] = field(init=False)
     together: bool | None = None
     """Whether each case's rows are next to each other, once that is known or assumed."""
+    left_out: int = 0
+    """After a pass, the predictions that repeat an id, and the rows that hold no case at all."""
     _introduced: bool = False
     _scanning: bool = False
 
@@ -90,12 +92,14 @@ class Source:
         """`quiet` leaves out the warnings at the end, for a pass that will be repeated."""
         if self.together is None:
             self.together = self._are_together()
-        counts = JoinCounts()
+        counts, blank = JoinCounts(), 0
         for frame in self._joined(_Reader(self.inputs, progress), counts):
             for chunk in self._cut(frame):
                 if not (self._introduced or (chunk.late and self.predictions)):
                     self._introduce(chunk)
+                blank += chunk.blanks
                 yield chunk
+        self.left_out = counts.repeats + blank
         if self.layout.labels and not counts.met and len(counts.examples) > 1:
             raise InputError(
                 "no id is in both the predictions, such as {cases!r:.60}, and the labels, such as"
@@ -163,9 +167,9 @@ class Source:
             return labels
         if not self.by_id:
             return join_by_row(cases, labels, self.predictions[0].table.steps)
-        if "id" not in self.labels[0].plan.single:
+        if references := "id" not in self.labels[0].plan.single:
             labels = _numbered(labels)
-        return join_by_id(cases, labels, judged, self.scratch, counts)
+        return join_by_id(cases, labels, judged, self.scratch, counts, all_asked=references)
 
     def _grouped(self, read: "_Reader") -> Iterator[pl.DataFrame]:
         frames = read(self._long)

@@ -115,6 +115,14 @@ def test_a_saved_run_is_a_baseline(run, sites, tmp_path):
     assert "Rank of the answer" in out
 
 
+def test_a_gate_needs_the_strata_of_its_saved_run(run, sites, tmp_path):
+    run(sites, "--by", "site", "--out", tmp_path / "run")
+    gate = [sites, "--baseline", tmp_path / "run", "--fail-drop", "1=0.1"]
+    assert run(*gate, "--by", "site")[0] == 0
+    code, _, err = run(*gate)
+    assert (code, "strata by site" in err) == (3, True)
+
+
 def test_a_baseline_counted_differently_is_warned_of(run, sites, tmp_path):
     run(sites, "--out", tmp_path / "run", "--ties", "optimistic")
     code, _, err = run(sites, "--baseline", tmp_path / "run")

@@ -173,7 +173,7 @@ def test_cells_that_could_be_misread(text, content, hits):
         ("scores,label\n1|2,0\n1|2,2\n", {}, r"row 3, column label: 2 is not a column position"),
         ("scores,label,label\n1|2,0,1\n", {}, r"more than one column named 'label'"),
         ("scores,label\n1|2,0\n1,2,0\n", {}, r"row 3 has more cells"),
-        ("0,1,label\n3,4,4\n", {}, r"no column of scores"),
+        ("0,1,label\n3,4,1\n", {}, r"no column of scores"),
         ("candidates,label\na|b,1\na|b,0\n", {}, r"labels are integers but candidates are not"),
         (
             "scores,label\n\"[{'id': 'a', 'score': 1}]\",a\n\"[{'id': 'a'}]\",a\n",

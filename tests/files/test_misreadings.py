@@ -3,6 +3,7 @@
 
 import re
 
+import pandas as pd
 import pytest
 
 from tests.files.readings import run_eval
@@ -48,6 +49,17 @@ COUNTED = {
     "four candidates that look like a judgement": ("p.txt --labels t.txt", "3 0 5 1 / 2 0 1 4", "0 / 2", (2, 1, 2)),
     "words without a header": ("p.csv --labels t.txt", "a,b / b,a / c,a", "a / a / a", (3, 1, 3)),
     "a solution among its features": ("p.csv --labels t.csv", "id,Best Mix / 1,a b / 2,a b", "id,Heat,Best Mix / 2,30,b / 1,31,a", (2, 1, 2)),
+    "places that pandas numbered": ("p.csv", "0,1,2,label / 4,0,1,4 / 2,1,3,1", (2, 1, 2)),
+    "the same, beside their labels": ("p.csv --labels t.txt", "0,1,2 / 4,0,1 / 2,1,3", "4 / 1", (2, 1, 2)),
+    "pairs in a cell": ("p.csv", "prediction,label / a 0.2 b 0.7,b / a 0.6 b 0.3,b", (2, 1, 2)),
+    "numpy.savetxt on both sides": ("p.txt --labels t.txt", f"{4:.18e} / {11:.18e}", f"{4:.18e} / {1:.18e}", (2, 1, 1)),
+    "tensors on both sides": ("p.csv", "pred,label / tensor(4),tensor(4) / tensor(1),tensor(4)", (2, 1, 1)),
+    "names with bars": ("p.csv --list-separator ''", "prediction,label / x|a,x|b / x|a,x|a", (2, 1, 1)),
+    "grades beside the answers": ("p.csv --labels t.jsonl", "id,top1,top2 / 1,a,b", [{"id": 1, "labels": ["a", "b"], "grades": [0, 2]}], (1, 0, 1)),
+    "answers beside their relevance": ("p.csv --labels t.jsonl", "id,top1,top2 / 1,a,b", [{"id": 1, "docs": ["a", "b"], "relevance": [0, 2]}], (1, 0, 1)),
+    "an empty map": ("p.json --labels t.csv", {"1": {"a": 0.7}, "2": {}, "3": {}}, TRUTH, (3, 1, 1)),
+    "a sentence without hypotheses": ("p.txt --labels t.txt", "1 ||| b ||| x ||| -1", "a / b", (2, 1, 1)),
+    "a label ignored before it is moved": ("p.csv --label-offset -1 --ignore-label 1", "scores,label / .1|.9,2 / .1|.9,1", (1, 1, 1)),
     "R's NA": ("p.csv", '"obs","a","b" / "a",.9,.1 / NA,.9,.1', (1, 1, 1)),
     "a header of unknown words": ("p.csv --labels t.csv", "top1,top2 / a,b / a,b / a,b", "animal / a / b / b", (3, 1, 3)),
     "a first label that is no header": ("p.csv --labels t.csv", "top1,top2 / a,b / a,b / a,b", "b / a / b", (3, 1, 3)),
@@ -79,8 +91,15 @@ REFUSED = {
     "keys that never meet": ("p.csv --labels t.csv", "file,top1,top2 / v/x,a,b / v/y,a,b", "file,label / y,a / x,b", "'v/x'.*'y'.*--id"),
     "keys that part, without --labels": ("p.csv t.csv", "file,top1,top2 / x,a,b / y,a,b", "file,label / y,a / x,b", "--id 'file'"),
     "places taken for ready ranks": ("p.csv", "q,doc,rank,relevant / x,a,1,0 / x,b,2,1", "--candidates"),
-    "distances that are not read": ("p.csv", "id,candidate,far,label / 1,a,.9,b / 1,b,.1,b", "--scores 'far'"),
+    "distances that are not read": ("p.csv", "id,candidate,far,label / 1,a,.9,b / 1,b,.1,b / 1,c,.5,b", "--scores 'far'"),
+    "places that are not read": ("p.csv", "id,candidate,at,label / 1,a,2,b / 2,a,1,b / 1,b,1,b / 2,b,2,b", "'at'"),
+    "options beside the choice": ("p.jsonl", [{"candidates": ["a", "b"], "prediction": "b", "answer": "a"}], "--candidates"),
+    "numbered columns of whole numbers": ("p.csv", "0,1,2,label / 2,0,1,2 / 0,1,2,1", "--scores"),
     "lists of them": ("p.jsonl", [{"candidates": [1, 2, 3], "far": [0.5, 0.1, 0.9], "label": 2}], "--scores 'far'"),
+    "bars on both sides": ("p.csv", "prediction,label / x|a,x|b", "--list-separator"),
+    "a tag for each token": ("p.jsonl", [{"labels": ["B", "O", "B"], "predictions": ["O", "O", "O"]}], "each step"),
+    "the right option under the name correct": ("p.csv", "id,candidate,score,correct / x,1,.9,2 / x,2,.1,2", "--label correct"),
+    "judgements in words": ("p.csv --labels t.csv", "id,top1,top2 / 1,a,b", "id,item_id,seen / 1,a,bad / 1,b,good / 1,c,bad", "--relevant"),
     "a short row": ("p.csv", "label,p_a,p_b / a,.1 / a,.1,.9", "row 2 has 2 of the header's 3 cells"),
     "a short row with quotes": ("p.csv", 'label,p_a,p_b / "a,b",.2,.8 / "a,b",.1 / a,.1,', "row 3 has 2 of"),
     "a short row and a long one": ("p.csv", "label,p_a,p_b / a,.1 / a,.1,.9,.3", "row 3 has more cells"),
@@ -180,3 +199,30 @@ def test_two_lines_say_how_the_files_were_read(tmp_path):
         " id in id.",
         "stream-topk: First case: id '1'; label 'a'; best of 2: 'b' 0.8, 'a' 0.2.",
     ]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ("p.csv --labels t.csv", "id,prediction / 1,a", TRUTH),
+        ("p.csv --labels t.csv", "id,top1,top2 / 1,a,b / 1,b,a", "id,label / 1,a"),
+        ("p.jsonl", [{"id": 1, "candidates": ["a"], "label": "a"}, {"id": 2, "error": "timeout"}]),
+    ],
+    ids=["skipped", "repeated", "failed"],
+)
+def test_leaving_cases_out_does_not_pass_a_gate(tmp_path, files):
+    command, *contents = files
+    assert run_eval(tmp_path, f"{command} --fail-under 1=0.3", *contents).code == 0
+    outcome = run_eval(tmp_path, f"{command} --fail-under 1=0.9", *contents)
+    assert (outcome.code, "left out are misses" in outcome.said) == (3, True)
+
+
+def test_empty_scores_of_classes_are_pointed_out(tmp_path):
+    assert "have an empty score" in run_eval(tmp_path, "p.csv", "p_a,p_b,label / .1,,a").said
+
+
+def test_a_shuffled_index_in_parquet_is_refused(tmp_path):
+    frame = pd.DataFrame({"top1": [1, 2, 3], "top2": [2, 3, 1], "label": [1, 2, 3]})
+    frame[["label"]].to_parquet(tmp_path / "t.parquet")
+    frame.drop(columns="label").iloc[[2, 0, 1]].to_parquet(tmp_path / "p.parquet")
+    assert "shuffled" in run_eval(tmp_path, "p.parquet --labels t.parquet").said

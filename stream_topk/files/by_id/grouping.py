@@ -45,11 +45,27 @@ def settle_marks(tables: Sequence[Input]) -> None:
     for each in tables:
         if {"label", "relevant"} <= each.plan.single.keys():
             each.plan.drop("label" if each.layout.relevant else "relevant")
+        if each.plan.has("relevant") and not each.layout.relevant:
+            _refuse_answers_as_marks(each)
     tables = [each for each in tables if each.plan.has("label") and each.layout.relevant != ""]
     if tables and _labels_are_marks(tables):
         for each in tables:
             each.plan.single["relevant"] = each.plan.single["label"]
             each.plan.drop("label")
+
+
+def _refuse_answers_as_marks(table: Input) -> None:
+    """A column called "correct" may hold the number of the right option."""
+    if (first := table.first()).is_empty() or first["id"].is_unique().all():
+        return
+    marks = first.select("id", label="relevant")
+    if not _vary(marks) and (marks["label"] > 1).any():
+        column = table.plan.single["relevant"]
+        raise InputError(
+            f"has one {column!r} for all of a case's rows; give --label {column} if it names the"
+            f" answer, or --relevant {column} if it is a grade",
+            table.name,
+        )
 
 
 def _labels_are_marks(tables: Sequence[Input]) -> bool:

@@ -30,7 +30,7 @@ _CONFLICTS = (
     "labels that disagree with an earlier one for their id, left out (for several right answers,"
     " write a list, or add a column named relevant)"
 )
-_UNANSWERED = "cases with judgements but no results, counted as misses"
+_UNANSWERED = "cases with judgements or references but no results, counted as misses"
 
 
 @dataclass
@@ -40,6 +40,7 @@ class JoinCounts:
     met: int = 0
     examples: dict[str, str] = field(default_factory=dict)
     """An id of the cases, and one of the labels."""
+    repeats: int = 0
     warnings: Counter[str] = field(default_factory=Counter)
     """The number of cases behind each."""
 
@@ -50,10 +51,12 @@ def join_by_id(
     judged: bool,
     scratch: Path,
     counts: JoinCounts,
+    all_asked: bool = False,
 ) -> Iterator[pl.DataFrame]:
     """Labelled cases, and frames without predictions for the labels that met none.
 
     Labels that fit in memory are looked up as the cases pass. Otherwise both are partitioned.
+    `all_asked` says of labels what judgements imply: that the model was given each of their cases.
     """
     cases, labels = (map(_with_plain_ids, side) for side in (cases, labels))
     held, fits = take_within_memory(labels)
@@ -75,7 +78,7 @@ def join_by_id(
             yield ours
         counts.met += int(met.sum())
         alone = theirs.filter(~met) if theirs.height else theirs
-        if alone.height and judged:
+        if alone.height and (judged or all_asked):
             counts.warnings[_UNANSWERED] += alone.height
             nothing = pl.Series([[]], dtype=pl.List(pl.String)).new_from_index(0, alone.height)
             alone = alone.with_columns(candidates=nothing)
@@ -98,7 +101,8 @@ def _labelled(
         first = first & ~(found & met[places])
         met[places[found]] = True
         ours = _merged(ours, theirs.drop("id")[rows])
-    counts.warnings[_REPEATS] += int((~first).sum())
+    counts.repeats += int((~first).sum())
+    counts.warnings[_REPEATS] = counts.repeats
     return ours if first.all() else ours.filter(first)
 
 

@@ -8,7 +8,7 @@ each piece only the candidates and scores are read from every row. Anything but 
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import IO
 
@@ -20,7 +20,7 @@ from stream_topk.batch.batch import Array
 from stream_topk.files.by_id.runs import Runs
 from stream_topk.files.cases import cells
 from stream_topk.files.cases.inputs import Input, reversed_scores
-from stream_topk.files.formats.table import ROW, Grid, reading
+from stream_topk.files.formats.table import ROW, Grid, read_ahead, reading
 from stream_topk.files.formats.text import MAX_ROW_BYTES
 from stream_topk.kernels import scanning
 
@@ -51,7 +51,7 @@ def scanned_runs(each: Input, progress: Callable[[Input], None]) -> Iterator[Run
     assert grid is not None
     threads, row = min(_MOST_THREADS, os.cpu_count() or 1), grid.skipped + 1
     coming: deque[tuple[int, Future[tuple[Runs, pl.DataFrame]]]] = deque()
-    with reading(each.name), path.open("rb") as file, ThreadPoolExecutor(threads) as pool:
+    with reading(each.name), path.open("rb") as file, read_ahead(threads) as pool:
         spans = _spans(file, grid, grid.names.index(each.plan.single["id"]))
         while True:
             while len(coming) <= threads and (span := next(spans, None)):

@@ -108,6 +108,8 @@ def grades(cells: pl.Series, argument: str) -> pl.Series:
     """How right each candidate is. True and yes are 1, and what is not above 0 is wrong."""
     if is_list(cells.dtype):
         return each(cells, lambda items: grades(items, argument))
+    if cells.dtype.is_nested():
+        raise InputError("needs one grade for each candidate", argument)
     if is_text(cells.dtype):
         words = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
         text = cells.cast(pl.String).str.to_lowercase().replace(words)

@@ -32,6 +32,14 @@ class Chunk:
         """Whether `keywords` are for `update_labels`."""
         return {"scores", "candidates", "rank"}.isdisjoint(self.frame.columns)
 
+    @property
+    def blanks(self) -> int:
+        """Rows with neither a prediction nor a label, such as those of calls that failed."""
+        roles = [name for name in ("label", "scores", "candidates") if name in self.frame]
+        if len(roles) < 2 or "label" not in roles or not self.frame["label"].null_count():
+            return 0
+        return int(self.frame.select(pl.all_horizontal(pl.col(roles).is_null()).sum()).item())
+
     @cached_property
     def keywords(self) -> dict[str, Any]:
         """Read these inside `located`."""

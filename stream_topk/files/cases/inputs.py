@@ -1,15 +1,14 @@
 """An opened file, and its blocks under standard column names, whatever its format and layout."""
 
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import polars as pl
 
 from stream_topk.errors import InputError
 from stream_topk.files.cases import cells, entries, literals
-from stream_topk.files.formats.table import ROW, FileTable, reading
+from stream_topk.files.formats.table import ROW, FileTable, read_ahead, reading
 from stream_topk.files.infer.plan import Plan, Row
 from stream_topk.files.infer.probes import Cell
 from stream_topk.files.layout import Layout
@@ -41,7 +40,8 @@ class Input:
 
     def frames(self) -> Generator[pl.DataFrame]:
         """Standard frames. Each is read while the caller works on the one before."""
-        with closing(self._frames()) as frames, ThreadPoolExecutor(1) as ahead:
+        frames = self._frames()
+        with read_ahead(1) as ahead:
             coming = ahead.submit(next, frames, None)
             while (frame := coming.result()) is not None:
                 coming = ahead.submit(next, frames, None)
@@ -129,11 +129,15 @@ class Input:
             scores = _two_classes(scores) if plan.binary else scores
             standard["scores"] = reversed_scores(scores) if self.layout.lower_is_better else scores
         if names := plan.wide.get("candidates"):
-            standard["candidates"] = cells.side_by_side([cells.ids(block[name]) for name in names])
+            standard["candidates"] = cells.side_by_side(
+                [literals.bare(block[name]) for name in names]
+            )
         elif "candidates" in given and plan.holds.get("candidates") is not Cell.MAP:
             candidates = cells.ids(given["candidates"])
             if plan.holds.get("candidates") is Cell.LIST and cells.is_text(candidates.dtype):
                 candidates = literals.split_ids(candidates, plan.separator, "candidates")
+            else:
+                candidates = literals.bare(candidates)
             standard["candidates"] = (
                 cells.as_lists(candidates) if plan.row is Row.CASE else candidates
             )
@@ -161,12 +165,14 @@ class Input:
         if "label" in plan.entries:
             fields = entries.fields_of(given["label"], plan.entries["label"])
             return fields["id"], fields.get("grade")
-        if "label" in given:
+        if plan.holds.get("label") is Cell.MAP:
             return entries.pairs_of(given["label"])
         marks = predicted.pop("relevant") if "relevant" in predicted else given["relevant"]
         if cells.is_text(marks.dtype):
             marks = literals.split_ids(marks, plan.separator, "relevant")
         marks = cells.as_lists(marks)
+        if plan.row is Row.LABEL:
+            return cells.as_lists(literals.split_labels(given["label"], None)), marks
         places = pl.select(pl.int_ranges(marks.list.len())).to_series()
         if "candidates" in predicted:
             return cells.as_lists(predicted["candidates"]), marks

@@ -11,7 +11,7 @@ from stream_topk.files.cases.cells import as_lists, each, ids, numbers, refuse
 ENTRIES = r"^\s*[\[(]\s*\{"
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_NUMPY_SCALAR = rf"np\.\w+\(({_QUOTED}|[^()]*)\)"
+_NUMPY_SCALAR = rf"(?:np\.\w+|tensor)\(({_QUOTED}|[^(),\[\]]*)(?:,[^()]*)?\)"
 _BRACKETED = r"(?s)^\s*(\[.*\]|\(.*\)|\{.*\})\s*$"
 # Stricter than brackets alone, which SMILES such as [NH4+] also have.
 _SURELY_A_LIST = rf"^[\[({{]\s*((np\.\w+\()?({_QUOTED}|-?[\d.]+|null|None)\)?[\s,]*)*[\])}}]$"
@@ -23,6 +23,13 @@ def uncalled(cells: pl.Series) -> pl.Series:
     """tensor([1, 2]) as [1, 2]."""
     cells = cells.cast(pl.String)
     return cells.str.replace(_CALL, "$1$2") if cells.str.ends_with(")").any() else cells
+
+
+def bare(cells: pl.Series) -> pl.Series:
+    """Single ids, with tensor(4) as 4."""
+    cells = ids(cells)
+    wrapped = cells.dtype == pl.String and cells.head(1).str.starts_with("tensor(").any()
+    return _unwrapped(cells) if wrapped else cells
 
 
 def looks_listed(cells: pl.Series) -> bool:
@@ -86,6 +93,8 @@ def split_labels(cells: pl.Series, separator: str | None) -> pl.Series:
 
 def split_maps(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The candidates and scores of {"cat": 0.7, ...} or [["cat", 0.7], ...]."""
+    if not cells.str.contains(r"^\s*[\[({]").any():  # cat 0.7 dog 0.3
+        cells = "[" + cells.str.replace_all("[;|]", " ") + "]"
     refuse(~cells.str.contains(_BRACKETED), cells, "is not a whole map, as others are", "scores")
     words = _unwrapped(cells).str.extract_all(rf"{_QUOTED}|[^\s,:\[\](){{}}]+")
     refuse(words.list.len() % 2 == 1, cells, "does not pair candidates with scores", "scores")

@@ -78,6 +78,8 @@ def without(labels: pl.Series, grades: pl.Series | None, ignored: str) -> dict[s
 
 def shifted(labels: pl.Series, offset: int) -> pl.Series:
     def shift(items: pl.Series) -> pl.Series:
+        if not items.count():
+            return items
         whole = cells.ids(cells.numbers(items, "labels"))
         whole = whole.cast(pl.Int64) if whole.dtype.is_integer() else whole
         return (whole + offset).zip_with(whole != NO_LABEL, whole)

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
@@ -13,7 +12,14 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from stream_topk.files.formats.table import BLOCK_ROWS, HEAD_ROWS, File, FileTable, numbered
+from stream_topk.files.formats.table import (
+    BLOCK_ROWS,
+    HEAD_ROWS,
+    File,
+    FileTable,
+    numbered,
+    read_ahead,
+)
 
 SPAN_BYTES = 24 << 20
 """Small row groups are decoded together, and huge ones in pieces, of about this size."""
@@ -116,7 +122,7 @@ class Parquet(Scanned):
             return self._pieces(span, columns, start, stop)
 
         # A row group's largest column decodes on one core, so the next span is begun beside it.
-        with ThreadPoolExecutor(2) as pool:
+        with read_ahead(2) as pool:
             for frames, _ in pairwise(chain(map(begin, self._spans()), [iter(())])):
                 yield from frames
 

@@ -112,7 +112,8 @@ def _stands_apart(cells: list[str], below: list[list[str]], named_a_table: bool)
     if [cell for cell in cells if cell] == list(map(str, range(len(cells) - (cells[0] == "")))):
         # pandas numbers its columns. Over whole numbers, 0,1,2 could as well be the first case.
         wholes = all(cell.strip().isdecimal() for row in below for cell in row)
-        return cells[0] == "" or (not wholes and len(cells) > 1)
+        unlikely = named_a_table and any(cell not in cells for row in below for cell in row)
+        return cells[0] == "" or (len(cells) > 1 and (not wholes or (unlikely and len(cells) > 2)))
     if _is_like(cells[0], below) or any(re.fullmatch(r"-?\d*\.\d+", cell) for cell in cells):
         return False
     for place, cell in enumerate(cells):

@@ -92,7 +92,10 @@ def shape_predictions(
     first = [line for line in lines.first if not line.startswith("#")]
     if layout.beam not in (None, 1):
         return None
-    if _numbers(first) and _fractions(first) and not _fractions(list(answers)):
+    whole = all(
+        re.fullmatch(r"-?\d\.\d{18}e\+\d+", line) and float(line) % 1 == 0 for line in first
+    )
+    if _numbers(first) and _fractions(first) and not whole and not _fractions(list(answers)):
         return _fields(lines, " ", ["score"])
     if (mark := _mark(first, answers, layout)) is None:
         return None

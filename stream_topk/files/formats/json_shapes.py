@@ -94,7 +94,8 @@ def _keyed_records(document: dict[str, dict[str, Any]], layout: Layout) -> Recor
         return [
             {"id": query, "candidate": candidate, "score": score}
             for query, scores in document.items()
-            for candidate, score in scores.items()
+            # A case without candidates stays, as a row of padding.
+            for candidate, score in scores.items() or [(None, None)]
         ]
     if named or all(
         key.isdecimal() for key in keys

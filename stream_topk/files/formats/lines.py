@@ -148,14 +148,17 @@ class Lines(TextTable):
                 labels = pl.col("line").str.extract_all(rf"{FASTTEXT}\S+")
                 yield block.select(ROW, label=pl.when(labels.list.len() > 0).then(labels))
             elif self.beam is None:
-                yield self._whole(block).select(ROW, label=_label(pl.col("line")))
+                yield self._whole(block).select(
+                    ROW, label=_as_written(pl.col("line")).replace("", None)
+                )
             else:
                 block = self._whole(block.with_columns(pl.col("line").str.replace(_BEAM_SCORE, "")))
                 block = pl.concat([rest, block]) if rest.height else block
                 whole = block.height - block.height % self.beam
                 block, rest = block.head(whole), block.slice(whole)
                 if whole:
-                    beams = block["line"].reshape((-1, self.beam)).arr.to_list()
+                    beams = block.select(_as_written(pl.col("line"))).to_series()
+                    beams = beams.reshape((-1, self.beam)).arr.to_list()
                     rows = block[ROW].gather_every(self.beam)
                     yield pl.DataFrame({"candidates": beams, ROW: rows})
 
@@ -184,6 +187,8 @@ def split_line(lines: pl.Series, separator: str) -> pl.Series:
 
 
 def _lists(cells: pl.Series, name: str, rows: pl.Series) -> dict[str, pl.Series]:
+    if name == "candidates" and cells.head(1).explode().str.contains(_SAVETXT_NUMBER).any():
+        cells = cells.list.eval(_as_written(pl.element()))
     if name != PAIRS:
         return {name: cells}
     cells = cells.list.drop_nulls()
@@ -195,8 +200,8 @@ def _lists(cells: pl.Series, name: str, rows: pl.Series) -> dict[str, pl.Series]
     return {"candidates": cells.list.gather_every(2), "scores": cells.list.gather_every(2, 1)}
 
 
-def _label(line: pl.Expr) -> pl.Expr:
+def _as_written(line: pl.Expr) -> pl.Expr:
     """numpy.savetxt writes the integer 11 as 1.100000000000000000e+01."""
     number = line.cast(pl.Float64, strict=False).cast(pl.String).str.strip_suffix(".0")
     saved = line.str.contains(_SAVETXT_NUMBER)
-    return pl.when(saved).then(number).otherwise(line.replace("", None))
+    return pl.when(saved).then(number).otherwise(line)

@@ -4,6 +4,7 @@ import re
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -133,6 +134,20 @@ class FileTable(ABC):
 
 def numbered(block: pl.DataFrame, first: int) -> pl.DataFrame:
     return block.with_columns(pl.int_range(first, first + block.height, dtype=pl.Int64).alias(ROW))
+
+
+@contextmanager
+def read_ahead(threads: int) -> Iterator[Executor]:
+    """Threads for a generator to read with, which are never waited for.
+
+    After an error, the garbage collector closes the generator in whichever thread it runs. If that
+    thread is just starting, it holds the lock that joining another would need.
+    """
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @contextmanager

@@ -14,6 +14,10 @@ _LAST_RESORTS = ("y", "true", "class", "category", "class_id", "label_id", "expe
 _GRADES = ("rating", "grade", "score", "gain")
 # Kaggle's solutions say which leaderboard each row counts for.
 _BOOKKEEPING = ("usage",)
+_COLUMNS_JUDGED, _MOST_GRADES = 20, 6
+_MAY_GRADE = (
+    "may grade its answers in {}; give --relevant COLUMN, or --relevant '' if all are right"
+)
 
 
 def plan_labels(table: FileTable, columns: Columns, given: bool) -> Plan:
@@ -26,6 +30,8 @@ def plan_labels(table: FileTable, columns: Columns, given: bool) -> Plan:
         return plan
     # Under this name, a list is of the right answers, and a map grades them.
     marks = plan.single.pop("relevant", None)
+    if _find_graded_lists(plan, table, marks):
+        return plan
     if marks and not label and probes.holds(table, marks, "label") is not Cell.ONE:
         plan.take(table, "label", marks)
     if not (given or plan.has("label")):
@@ -46,6 +52,30 @@ def find_label_entries(plan: Plan, table: FileTable) -> None:
         first = table.head([plan.single["label"]]).to_series()
         if fields := entries.choose_fields(first, lambda _: 0, labels=True):
             plan.entries["label"] = fields
+
+
+def _find_graded_lists(plan: Plan, table: FileTable, marks: str | None) -> bool:
+    """A list of answers, and beside it a list of their grades."""
+    if (
+        plan.columns.given.get("relevant") == ""
+        or plan.holds.get("label", Cell.LIST) is not Cell.LIST
+    ):
+        return False
+    others = [name for name in plan.unread()[:_COLUMNS_JUDGED] if name != marks]
+    label = plan.single.get("label")
+    for answers in [label] if label else others if marks else []:
+        for name in [marks] if marks else others:
+            ids, grades = probes.lists(table, answers), probes.lists(table, name)
+            if ids is None or grades is None or not ids.list.len().equals(grades.list.len()):
+                continue
+            if not cells.are_grades(cells.flat(grades)):
+                continue
+            if not (marks or word(name).removesuffix("s") in _GRADES):
+                raise InputError(_MAY_GRADE.format(repr(name)))
+            plan.take(table, "label", answers)
+            plan.single["relevant"], plan.holds["relevant"] = name, Cell.LIST
+            return True
+    return False
 
 
 def _find_judgements(plan: Plan, table: FileTable) -> bool:
@@ -74,17 +104,22 @@ def _grade_columns(plan: Plan, table: FileTable) -> list[str]:
     named = [name for name in plan.unread() if word(name) in _GRADES]
     if len(named) == 1:
         return named
-    alike = [
-        name
-        for name in plan.unread()
-        if probes.has_grades(table, name) and probes.sample(table, name).n_unique() > 1
-    ]
+    alike = [name for name in plan.unread() if _may_grade(plan, table, name)]
     if named or alike:
-        raise InputError(
-            f"may grade its candidates in {alternatives(named or alike)}; give --relevant COLUMN,"
-            " or --relevant '' if all are right"
-        )
+        raise InputError(_MAY_GRADE.format(alternatives(named or alike)))
     return []
+
+
+def _may_grade(plan: Plan, table: FileTable, column: str) -> bool:
+    """Digits and flags may, and so may any few words that differ between one case's rows."""
+    if table.schema[column].is_nested() or column in plan.by.values():
+        return False
+    head = table.head([plan.single["id"], column])
+    values = head[column].n_unique()
+    if probes.has_grades(table, column):
+        return values > 1
+    few = values <= _MOST_GRADES and values < head.height
+    return few and head.n_unique() > head.to_series().n_unique()
 
 
 def _find_unnamed(plan: Plan, table: FileTable) -> None:

@@ -18,6 +18,8 @@ from stream_topk.files.infer.names import Columns, fold, is_wide, role_of, usual
 from stream_topk.files.infer.rows import ASKER
 from stream_topk.files.layout import Layout
 
+_PANDAS_INDEX = "__index_level_0__"
+
 
 @dataclass
 class Meeting:
@@ -49,6 +51,8 @@ def find_meeting(predictions: FileTable, labels: FileTable, layout: Layout) -> M
         )
         keys = (pair for pair in likeliest if _is_key(predictions, labels, *pair, named))
         ours, theirs = next(keys, (ours, theirs))
+    if not (ours and theirs):
+        _refuse_one_shuffled(predictions, labels)
     return Meeting({"id": ours} if ours else {}, {"id": theirs} if theirs else {})
 
 
@@ -130,6 +134,20 @@ def _is_key(predictions: FileTable, labels: FileTable, ours: str, theirs: str, n
             predictions.file.name,
         )
     return False
+
+
+def _refuse_one_shuffled(predictions: FileTable, labels: FileTable) -> None:
+    """In Parquet, pandas stores an index only once it is no longer 0, 1, 2."""
+    indexed = [table for table in (predictions, labels) if _PANDAS_INDEX in table.columns]
+    if len(indexed) != 1 or not _is_index(table := indexed[0], _PANDAS_INDEX):
+        return
+    rows = _values(table, _PANDAS_INDEX).cast(pl.Int64)
+    if not rows.is_sorted() and (rows < getattr(table, "rows", len(rows))).all():
+        raise InputError(
+            "has a pandas index that shows its rows were shuffled; sort them, give both files ids,"
+            " or give --id '' to join row by row as they are",
+            table.file.name,
+        )
 
 
 def _is_index(table: FileTable, column: str) -> bool:

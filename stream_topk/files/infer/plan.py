@@ -62,8 +62,10 @@ class Plan:
         strata = [name for name in columns.layout.by if name != "label"]
         by = {name: column for name in strata if (column := columns.find(name))}
         single = {role: column for role in roles if (column := columns.of(role))}
-        if "id" in single and table.schema[single["id"]].is_nested() and not columns.layout.id:
-            del single["id"]  # A list of ids is of candidates.
+        # A list of ids, or of ranks, is about the candidates and not the case.
+        for role in single.keys() & {"id", "rank"}:
+            if table.schema[single[role]].is_nested():
+                del single[role]
         plan = cls(columns, single=single, by=by, classes=table.classes, typed=table.typed)
         plan.separator = columns.layout.list_separator
         return plan

@@ -17,6 +17,7 @@ from stream_topk.files.infer.names import (
     Columns,
     alternatives,
     precedence,
+    usual_role,
     word,
 )
 from stream_topk.files.infer.plan import Plan, choose_label
@@ -135,12 +136,23 @@ def _find_unnamed(plan: Plan, table: FileTable, answers: pl.Series, apart: bool)
 
 
 def _find_separator(plan: Plan, table: FileTable, answers: pl.Series) -> None:
-    if plan.holds.get("candidates") is not Cell.ONE or plan.has("rank"):
+    if plan.holds.get("candidates") is not Cell.ONE or plan.has("rank") or plan.separator == "":
         return
     column, scored = plan.single["candidates"], plan.holds.get("scores")
     if scored is not Cell.ONE and cells.is_text(table.schema[column]):
         listed = scored is Cell.LIST
         mark = plan.separator or probes.separator(table, column, answers, listed)
+        # pets|dog and pets|bee may be two classes, whose shared part is no hit.
+        plural = listed or re.search(r"s$|top|list", word(column))
+        if (
+            mark
+            and not (plan.separator or plural)
+            and answers.str.contains(mark, literal=True).any()
+        ):
+            raise InputError(
+                f"has {mark!r} in its predictions and in its labels; give --list-separator {mark!r}"
+                " if those are lists, or --list-separator '' if they are names"
+            )
         # Without the mark, these are first choices beside a matrix, or rows of one candidate.
         parted = mark and probes.sample(table, column).str.contains(mark, literal=True).any()
         if mark and (parted or not (listed or plan.has("id"))):
@@ -238,11 +250,27 @@ def _refuse_unread_lists_of_scores(plan: Plan, table: FileTable) -> None:
     ):
         return
     for name in plan.unread():
+        if usual_role(name) == "candidates" and not plan.columns.layout.candidates:
+            _refuse_another_first_choice(plan, table, name)
         numbers = _aligned(plan, table, name)
         if numbers is not None and probes.has_fractions(cells.flat(numbers)):
             steps = cells.flat(numbers.cast(pl.List(pl.Float64), strict=False).list.diff())
             if (steps > 0).any() and (steps < 0).any():
                 raise InputError(UNREAD_SCORES.format(name))
+
+
+def _refuse_another_first_choice(plan: Plan, table: FileTable, column: str) -> None:
+    """A list that the model chose from, rather than ranked, may well start with the answer."""
+    offered = probes.lists(table, plan.single["candidates"], plan.separator)
+    if offered is None or table.schema[column].is_nested():
+        return
+    chosen = cells.as_text(table.head([column])[column].head(len(offered)))
+    among = pl.select(pl.lit(offered).list.contains(chosen)).to_series()
+    if (among & (offered.list.first() != chosen)).any():
+        raise InputError(
+            f"has in {column!r} another choice than the first in {plan.single['candidates']!r};"
+            " name the model's with --candidates"
+        )
 
 
 def _aligned(plan: Plan, table: FileTable, column: str) -> pl.Series | None:

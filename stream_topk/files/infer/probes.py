@@ -16,6 +16,8 @@ from stream_topk.files.infer.names import fold
 
 _MAP = r"^\s*(\{.*:|\[\s*[\[({])"
 _FRACTION = r"(?i)^[-+]?(\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?|[\d.]+e-\d+)$"
+_PAIR = r"[\w-]+[ :]-?(\d*\.\d+(e-?\d+)?|[01]|\de-\d+)"
+_PAIRS = rf"^{_PAIR}([ ,;|]+{_PAIR})+$"
 _CELLS_JUDGED = 50
 _SEVERAL_NUMBERS = r"^(\[|tensor\(\[|array\(|c\()|[\w.][,;|\s]+[-+\w.]"
 # Bars are rare in ids. The others also occur in names and InChIs, so they need evidence.
@@ -50,6 +52,12 @@ def holds(table: FileTable, column: str, role: str) -> Cell:
         return (
             Cell.MAP if role != "label" or text.str.contains(r"^[\[{].*[\]}]$").all() else Cell.ONE
         )
+    if (
+        role == "candidates"
+        and text.str.contains(_PAIRS).all()
+        and text.str.contains(r"\.\d").any()
+    ):
+        return Cell.MAP
     if role != "scores":
         return Cell.LIST if literals.looks_listed(text) else Cell.ONE
     text = text.str.replace(r"^([^.,]*),([^.,]*)$", "$1.$2") if table.decimal_comma else text

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import polars as pl
 
 from stream_topk.errors import InputError
@@ -46,6 +47,8 @@ def settle_rows(plan: Plan, table: FileTable, answers: pl.Series) -> None:
         _read_as_two_classes(plan, table, answers)
     elif plan.has("id"):
         plan.row = Row.CANDIDATE
+        if kinds.get("label") is Cell.MAP or "relevant" in kinds:
+            raise InputError("has a row per candidate, so give each row its own grade, not a list")
         if not (plan.has("scores") or plan.has("rank") or "scores" in plan.columns.given):
             _refuse_unread_scores(plan, table)
         if plan.has("rank"):
@@ -99,10 +102,14 @@ def _lists_places(table: FileTable, column: str, rank: str) -> bool:
 
 def _refuse_unread_scores(plan: Plan, table: FileTable) -> None:
     """Without them, the order of the rows would be the ranking."""
-    if probes.head_text(table, plan.single["id"]).is_unique().all():
+    names, values = probes.matrix(table, plan.unread())
+    if not names or not probes.has_repeats(table, plan.single["id"]):
         return
-    for name in plan.unread():
-        if probes.has_fractions(probes.head_text(table, name)):
+    ids = table.head([plan.single["id"]]).to_series().head(len(values)).cast(pl.String).to_numpy()
+    order = np.argsort(ids.astype(str), kind="stable")
+    steps = np.diff(values[order], axis=0)[ids[order][1:] == ids[order][:-1]]
+    for name, step in zip(names, steps.T, strict=True):
+        if not len(step) or ((step > 0).any() and (step < 0).any()):
             raise InputError(UNREAD_SCORES.format(name))
 
 

@@ -166,6 +166,8 @@ def _bare_scores(plan: Plan, table: FileTable, free: list[str], answers: pl.Seri
         return {name: name for name in run}
     if len(named) < 2 and not (named and _has_fractions(table, named) and len(names) > 1):
         return {}
+    if all(map(str.isdecimal, named)) and not _has_fractions(table, named):
+        return {}  # pandas numbers the places of a list just as it does classes.
     strays = [name for name in names if name not in named and _has_fractions(table, [name])]
     if strays or names.index(named[-1]) - names.index(named[0]) >= len(named):
         raise InputError(
@@ -198,11 +200,13 @@ def _usual_places(
         if fractions or (flags and len(family) > 2):
             continue
         words = len(ids) and not ids.str.contains(cells.NUMBER).all()
+        # Numbered columns are places if there are labels beyond their numbers.
+        beyond = pattern == "*" and not set(answers) <= set(family)
         classes = re.match(rf"{CLASS_WORD}_?\*$", pattern)
         if (
             _PLACES.fullmatch(pattern)
             or (falling and _pair_up(scores, family))
-            or (alone and (words or classes) and probes.overlap(ids, answers))
+            or (alone and (words or classes or beyond) and probes.overlap(ids, answers))
         ):
             found[pattern] = _in_order(family), ids
     fits = {pattern: probes.overlap(ids, answers) for pattern, (_, ids) in found.items()}

@@ -57,6 +57,8 @@ def review_cases(chunk: Chunk, labels: Sequence[Input]) -> None:
     if first.late or "label" not in first.frame or not first.frame["label"].count():
         return
     _refuse_positions_among_names(first)
+    _refuse_sequences(first)
+    _warn_of_gaps(first)
     size, hits = first.frame["label"].count(), _hits(first)
     if hits == size:
         _doubt_perfection(first, labels)
@@ -157,6 +159,33 @@ def _refuse_positions_among_names(chunk: Chunk) -> None:
             "labels are integers but candidates are not; name the classes 0, 1, 2 with"
             " --classes, or give --candidates '' if labels are positions among the scores",
             chunk.origin.name,
+        )
+
+
+def _refuse_sequences(chunk: Chunk) -> None:
+    """A tag for each token is neither a ranking nor a set of answers: both repeat themselves."""
+    frame = chunk.frame
+    if "candidates" not in frame or not cells.is_list(frame.schema["label"]) or "grades" in frame:
+        return
+    answers, ids = cells.as_lists(frame["label"]), cells.as_lists(frame["candidates"])
+    repeats = [(each.list.n_unique() < each.list.len()).sum() for each in (answers, ids)]
+    if (answers.list.len() == ids.list.len()).all() and 2 * min(repeats) > chunk.size:
+        raise InputError(
+            "has a label for each prediction of a sequence; write a row for each step",
+            chunk.origin.name,
+        )
+
+
+def _warn_of_gaps(chunk: Chunk) -> None:
+    """pandas writes NaN as an empty cell, and leaving a wrong class out lifts the answer."""
+    if "scores" not in chunk.frame or "candidates" in chunk.frame:
+        return
+    scores = cells.as_lists(chunk.frame["scores"])
+    if gaps := (scores.list.drop_nulls().list.len() < scores.list.len()).sum():
+        log.warning(
+            "%d of the first %d cases have an empty score, so that class is not a candidate; if"
+            " those were NaN, write them as nan, which makes the case a miss",
+            *(gaps, chunk.size),
         )
 
 
