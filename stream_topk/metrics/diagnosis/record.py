@@ -53,13 +53,13 @@ class Diagnosis(msgspec.Struct):
         return *frames, misses
 
     def phrase(self) -> str | None:
-        """The first culprit in words: "device = ios and region = eu (61.2%, from 90.1%)"."""
+        """The first culprit in words: "region = eu (61.2%, against 90.1% otherwise)"."""
         if not self.culprits:
             return None
         first = self.culprits[0]
         strata = strata_in(first["by"], first["stratum"])
         place = " and ".join(stratum_phrase(*each) for each in strata)
-        return f"{place} ({first['accuracy']:.1%}, from {first['baseline']:.1%})"
+        return f"{place} ({first['accuracy']:.1%}, against {first['baseline']:.1%} otherwise)"
 
 
 def read_diagnosis(data: bytes) -> Diagnosis:
