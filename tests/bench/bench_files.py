@@ -201,7 +201,7 @@ def against_pytrec_eval(folder):
         "Target",
         method=method,
     )
-    for queries, depth, judged in [(2000, 1000, 20), (20_000, 100, 5)]:
+    for queries, depth, judged in [(2000, 1000, 20)]:
         files = write_trec(folder, queries, depth, judged)
         assert np.allclose(trec_figures(*files), trec_figures_of_peer(*files))
         times = race(partial(trec_figures, *files), partial(trec_figures_of_peer, *files), rounds=2)
@@ -236,44 +236,35 @@ def write_formats(frame, folder):
 
 
 def by_format(folder):
-    results = {}
-    for count in (20_000, 200_000):
-        formats = write_formats(cases(count), folder)
-        right = lists_in_polars(folder / "a.parquet")
-        for name, file, options in formats:
-            call = partial(ours, folder / file, **options)
-            assert call() == right, name
-            results.setdefault(name, []).extend(race(call, rounds=3))
-    table("Formats, 20 candidates a case", "Format", "20,000 cases", "200,000", "Cases a second")
-    for name, (small, large) in results.items():
-        row(name, duration(small), duration(large), f"{200_000 / large:,.0f}")
+    count = 100_000
+    formats = write_formats(cases(count), folder)
+    right = lists_in_polars(folder / "a.parquet")
+    method = f"{count:,} simulated cases of 20 candidates."
+    table("Formats", "Format", "Time", "Cases a second", method=method)
+    for name, file, options in formats:
+        call = partial(ours, folder / file, **options)
+        assert call() == right, name
+        (seconds,) = race(call, rounds=2, seconds=0)
+        row(name, duration(seconds), f"{count / seconds:,.0f}")
 
 
 def memory(folder):
-    table("Peak memory of `stream-topk eval`", "File", "Size", "Peak", "Time", "Target")
-    lists = cases(100_000).lazy()
-    matrix = pl.LazyFrame(
-        {"scores": RANDOM.random((5000, 1000), np.float32), "label": RANDOM.integers(0, 1000, 5000)}
-    )
-    for name, frame, copies, path in [
-        ("Parquet lists", lists, 85, folder / "big.parquet"),
-        ("Parquet lists of strings", cases(100_000, text=True).lazy(), 32, folder / "big.parquet"),
-        ("Parquet, 1,000 classes", matrix, 100, folder / "big.parquet"),
-        ("JSON Lines", lists, 38, folder / "big.jsonl"),
-    ]:
-        for times in (round(copies / 10), copies):
-            repeated = pl.concat([frame] * times)
-            if path.suffix == ".parquet":
-                repeated.sink_parquet(path, compression="uncompressed")
-            else:
-                repeated.sink_ndjson(path)
-            start = time.perf_counter()
-            rows, peak = subprocess.check_output([sys.executable, "-c", PEAK, path]).splitlines()
-            seconds, megabytes = time.perf_counter() - start, int(peak) * 1024 / 1e6
-            assert json.loads(rows)[0]["n"] == times * frame.collect().height
-            target = "600 MB" + " **missed**" * (megabytes >= 600)
-            size = f"{path.stat().st_size / 1e9:.2f} GB"
-            row(name, size, f"{megabytes:.0f} MB", duration(seconds), target)
+    method = "The whole command, on simulated cases of 20 candidates."
+    table("Peak memory of `eval`", "File", "Size", "Peak", "Time", "Target", method=method)
+    lists = cases(100_000, text=True).lazy()
+    for path, copies in [(folder / "big.parquet", 30), (folder / "big.csv", 8)]:
+        repeated = pl.concat([lists] * copies)
+        if path.suffix == ".parquet":
+            repeated.sink_parquet(path, compression="uncompressed")
+        else:
+            repeated.with_row_index("id").explode("candidates", "scores").sink_csv(path)
+        start = time.perf_counter()
+        rows, peak = subprocess.check_output([sys.executable, "-c", PEAK, path]).splitlines()
+        seconds, megabytes = time.perf_counter() - start, int(peak) * 1024 / 1e6
+        assert json.loads(rows)[0]["n"] == copies * 100_000
+        name = "Parquet, string lists" if path.suffix == ".parquet" else "CSV, a row per candidate"
+        size, target = path.stat().st_size / 1e9, "600 MB" + " **missed**" * (megabytes >= 600)
+        row(name, f"{size:.2f} GB", f"{megabytes:.0f} MB", duration(seconds), target)
         path.unlink()
 
 

@@ -94,6 +94,8 @@ def _find_judgements(plan: Plan, table: FileTable) -> bool:
     if "relevant" not in single and "relevant" not in columns.given:
         grades = [single["label"]] if "label" in single else _grade_columns(plan, table)
         single |= {"relevant": grades[0]} if grades else {}
+    if "relevant" in single and table.schema[single["relevant"]].is_nested():
+        raise InputError("has a row per judgement, so give each row its own grade, not a list")
     plan.row = Row.JUDGEMENT
     plan.drop("label")
     return True
