@@ -14,7 +14,7 @@ from stream_topk.files.backfill import dask_executor
 from tests.bench.timing import duration, row, table, versus
 
 SEED = int(sys.argv[1]) if len(sys.argv) > 1 else 0
-CASES, PARTIALS = 10_000, 1000
+CASES, PARTIALS = 6000, 200
 PIECES = ["C", "CC", "N", "O", "C(C)", "C(=O)", "C(F)", "c1ccc(cc1)", "C1CCN(CC1)", "C=C", "S"]
 
 

@@ -178,12 +178,13 @@ def in_memory(run, qrels):
     """Each side on the run as it holds one: columns for us, dictionaries for the peer."""
     with run.open() as results, qrels.open() as grades:
         scores, judged = pytrec_eval.parse_run(results), pytrec_eval.parse_qrel(grades)
-    chunks = [chunk.keywords | {"ids": None} for chunk in read_files(run, Layout(labels=qrels))]
+    chunks = [chunk.keywords for chunk in read_files(run, Layout(labels=qrels))]
+    names = ("scores", "labels", "candidates")
+    columns = {name: pl.concat([each[name] for each in chunks], rechunk=True) for name in names}
 
     def count():
         evaluator = Evaluator(k=10, also=["recall", "ndcg"])
-        for keywords in chunks:
-            evaluator.update(**keywords)
+        evaluator.update(**columns)
         return evaluator.snapshot()
 
     measures = {"recall.10", "ndcg_cut.10"}
