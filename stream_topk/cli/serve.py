@@ -71,6 +71,8 @@ def serve(
     # Polars reads this as it is imported. It would keep freed memory for a second, which is long
     # enough for the peaks of a snapshot, its file and the history to add up.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:0,muzzy_decay_ms:0")
+    # Huge pages would make all of a large array resident, however little of it is in use.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     import asyncio
 
     from stream_topk.settings.daemon import load_config
