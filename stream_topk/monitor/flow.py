@@ -47,6 +47,10 @@ class Flow(msgspec.Struct):
     minutes: dict[int, list[int]] = {}
     """The counters of the last hour. UNMATCHED rises and falls with the labels that wait."""
     lifetime: list[int] = msgspec.field(default_factory=lambda: [0] * COUNTERS)
+    amended: dict[int, tuple[int, int]] = {}
+    """By minute of the last hour: cases and corrections for closed minutes, and how far back."""
+    advanced: float | None = None
+    """When a newer bucket last closed."""
     audited: tuple[int, ...] | None = None
 
     def note(self, now: float, counter: int, amount: int = 1) -> None:
@@ -55,6 +59,19 @@ class Flow(msgspec.Struct):
             self.minutes = {past: self.minutes[past] for past in kept} | {minute: [0] * COUNTERS}
         self.minutes[minute][counter] += amount
         self.lifetime[counter] += amount
+
+    def amend(self, now: float, cases: int, behind: int) -> None:
+        minute = int(now // 60)
+        kept = {at: each for at, each in self.amended.items() if 0 <= minute - at < RECENT_MINUTES}
+        before = kept.get(minute, (0, 0))
+        self.amended = kept | {minute: (before[0] + cases, max(before[1], behind))}
+
+    def unsettled(self, now: float) -> int:
+        """How far back the counts keep changing, as when one host lags. Once is a backfill."""
+        recent = [each for at, each in self.amended.items() if 0 <= now // 60 - at < RECENT_MINUTES]
+        if len(recent) < 2 or 20 * sum(n for n, _ in recent) < sum(self.recent(now, CASES)):
+            return 0
+        return sorted(behind for _, behind in recent)[len(recent) // 2]
 
     def audit(self, join: Join, now: float) -> bool:
         """Note what the join has discarded since the last call. Returns whether there was any."""

@@ -32,7 +32,7 @@ class History:
         self.marks = np.zeros((1, 4), np.uint32)
         self.scores: Array | None = None
         self.horizon: int | None = None
-        """The time up to which buckets have been dropped."""
+        """The time before which no bucket is taken any more."""
         self.inserted = 0
         self.changed = self.unsaved = False
 
@@ -148,8 +148,17 @@ class History:
             self._merge(np.setdiff1d(np.arange(self.size), crowded + 1))
         return 0
 
+    def close_past(self) -> None:
+        """Once an hour has come live, older cases are a backfill, which must not move the normal."""
+        live = np.flatnonzero(self.index[LAG, : self.size] < LABEL_AGES[0])
+        if len(live) > 1 and self.stops[live[-1]] - self.starts[live[0]] > WIDEST * MINUTE:
+            self.horizon = int(self.starts[live[0]])
+
     def drop(self, count: int) -> None:
-        self.horizon, self.size = int(self.stops[count - 1]), self.size - count
+        self.horizon, self.size = (
+            max(int(self.stops[count - 1]), self.horizon or -(2**62)),
+            self.size - count,
+        )
         for array in self._by_bucket():
             array[..., : self.size] = array[..., count : self.size + count]
             array[..., self.size : self.size + count] = 0

@@ -162,6 +162,8 @@ class Stream:
                 state.flow.note(now, flow.CASES, size)
                 if not self.replay:
                     state.flow.cases.beat(now)
+            if (cases.sign < 0 or not cases.late) and self.history.size:
+                self._note_amendments(cases, now)
             self.take(self.clock.add(cases, strata, now, cut), now)
         self.unsaved = True
 
@@ -173,6 +175,7 @@ class Stream:
                 self._listen_to_the_past(bucket, final and not self.clock.open)
             if not history.insert(bucket):
                 continue
+            state.flow.advanced = now
             last, whole = bucket.stop - 1, bucket.stop % buckets.MINUTE == 0
             state.credit += (
                 CELLS_PER_MINUTE if whole else CELLS_PER_PIECE + CELLS_PER_CASE * bucket.totals()[1]
@@ -261,6 +264,8 @@ class Stream:
         fold = history.overflow(
             np.iinfo(np.int64).max if self.replay else int((now - wait) * SECOND)
         )
+        if history.horizon is None and not self.replay:
+            history.close_past()
         look = Look(self, now, time)
         judged = history.index[JUDGED, : history.size]
         gained = np.flatnonzero(look.n[0] > 1.5 * judged)
@@ -292,6 +297,13 @@ class Stream:
             self.normals_unsaved = True
         state.credit, state.looked_at, self.revision = 0.0, now, object()
         history.changed, self.unsaved = False, True
+
+    def _note_amendments(self, cases: Counted, now: float) -> None:
+        head = int(self.history.stops[-1])
+        if (cases.time if isinstance(cases.time, int) else cases.time.min()) < head - AHEAD:
+            behind = head - np.broadcast_to(cases.time, len(cases.outcomes))
+            behind = behind[behind > AHEAD]
+            self.state.flow.amend(now, len(behind), int(np.median(behind)))
 
     def _apply(self, changes: list[Change], now: float) -> None:
         if changes:

@@ -115,6 +115,36 @@ def test_a_clock_that_leaps_and_comes_back_leaves_the_stream_watched(random, lea
     assert story(monitor) == [("firing", "accuracy", "all")]
 
 
+def test_a_backfill_does_not_move_the_baseline_of_a_live_stream(random):
+    monitor = Monitor()
+    end = live(monitor, random, (70, 0.9), per_minute=200)
+    ranks, times = timed(random, (120, 0.7), per_minute=200)
+    monitor.update(ranks=ranks, time=times - 86_400, now=START + 60 * end)
+    live(monitor, random, (15, 0.75), first=end, per_minute=200)
+    assert [alert.baseline for alert in monitor.firing()] == [pytest.approx(0.9, abs=0.01)]
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_page_stays_open_for_a_host_whose_cases_lag(random, named):
+    monitor = Monitor()
+    for minute in range(200):
+        for host, lag, accuracy in [("a", 0, 0.9), ("b", 45, 0.9 if minute < 120 else 0.5)]:
+            ranks, _ = timed(random, (1, accuracy), per_minute=200)
+            now, by = START + 60 * minute, {"host": host} if named else None
+            monitor.update(ranks=ranks, by=by, time=now - 60 * lag, now=now)
+    assert "resolved" not in [
+        each.state for each in monitor.notifications() if each.severity == "page"
+    ]
+    assert at(monitor, 200).level == "page"
+
+
+def test_times_that_stand_still_warn(random):
+    monitor = Monitor()
+    for minute in range(70):
+        monitor.update(ranks=[1] * 50, time=START + 60 * min(minute, 30), now=START + 60 * minute)
+    assert [(alert.kind, alert.signal) for alert in monitor.firing()] == [("silence", "time")]
+
+
 def test_forgetting_and_turning_off_close_the_pages(random):
     monitor, parts = Monitor(), {}
     for stream in "ab":

@@ -76,6 +76,8 @@ class Rule(NamedTuple):
     stratum_threshold: float
     blip: int
     """The worst minutes that a window must do without."""
+    settled: int
+    """The buckets whose counts will hardly change. Only they can show a recovery."""
     fold: int
     """The oldest buckets, which leave the history after this look."""
 

@@ -158,12 +158,17 @@ def _look(
     after, stop, last = spent, entries, -1
     for entry in range(spent + 1, entries + 1 if given.calm else 0):
         after = entry if sums[entry, STOP] <= given.after else after
-    for maturity in MATURITIES:
-        stop = _mature(sums, spent, stop, maturity * coverage, MATURITY_LABELS / (1 - maturity))
+    for end in range(len(MATURITIES) + 1):
+        if end < len(MATURITIES):
+            maturity = MATURITIES[end]
+            stop = _mature(sums, spent, stop, maturity * coverage, MATURITY_LABELS / (1 - maturity))
+        else:
+            for entry in range(stop, spent, -1):
+                stop = entry - 1 if sums[entry, STOP] > rule.settled else stop
         if stop == last or stop <= spent:
             continue
         if last == entries:
-            threshold += math.log(len(MATURITIES))
+            threshold += math.log(len(MATURITIES) + 1)
         last, length, start = stop, 0, stop
         while start > spent:
             length = max(length + 1, int(length * WINDOW_GROWTH))
@@ -253,7 +258,8 @@ def _weigh(
             and not verdict.calm_from
         ):
             noise_then = min(noise, _noise(sums, entries, after))
-            if is_recovered(given, n, n - bad, cases, noise_then, top, level, allowed):
+            settled = sums[stop, STOP] <= rule.settled
+            if settled and is_recovered(given, n, n - bad, cases, noise_then, top, level, allowed):
                 verdict.calm_from = sums[start + 1, STOP]
 
     if doubt >= 1:

@@ -62,7 +62,9 @@ def _judge(look: Look) -> list[Change]:
     ):
         look.stream.suspects.pop("coverage", None)
         return []
-    in_time = look.n - late[::-1].cumsum(0)[::-1]
+    in_time, slower = np.empty(late.shape), look.n
+    for age in reversed(range(len(late))):
+        slower = np.subtract(slower, late[age], out=in_time[age])
     stops = np.full(len(LABEL_AGES), size)
     if not look.stream.replay:
         arrived = np.maximum.accumulate(look.history.stops + look.history.index[history.LAG, :size])

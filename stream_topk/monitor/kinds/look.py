@@ -53,7 +53,9 @@ class Look:
     @cached_property
     def hits(self) -> Array:
         """(k, rows, buckets)."""
-        hits: Array = self.counts[buckets.HITS :].cumsum(0)
+        hits = self.counts[buckets.HITS :].copy()
+        for column in range(1, len(hits)):  # several times as fast as cumsum along this axis
+            hits[column] += hits[column - 1]
         return hits
 
     @cached_property
@@ -85,6 +87,13 @@ class Look:
         gaps = sorted(later - earlier for earlier, later in pairwise(starts))
         cadence = gaps[(len(gaps) - 1) // 2] / MINUTE if len(gaps) > 2 else 1
         return 0 if cadence >= SLOW_CADENCE else math.ceil(BLIP_MINUTES / max(cadence, 1))
+
+    @cached_property
+    def settled(self) -> int:
+        """The buckets that late cases and corrections have finished with."""
+        if not (behind := self.state.flow.amended and self.state.flow.unsettled(self.now)):
+            return self.history.size
+        return self.place(int(self.history.stops[-1]) - behind)
 
     @cached_property
     def seniority(self) -> Array:

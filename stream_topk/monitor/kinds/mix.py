@@ -56,7 +56,9 @@ def _shares(look: Look) -> list[Change]:
     known = look.carried(DEBUTS, 1, len(look.names))[0, : len(own), KNOWN, None] > 0
     n = look.cases[0] * (known | np.logical_or.accumulate(own > 0, axis=1))
     n[0] = 0
-    verdicts = judged(look, SHARES, n[None], np.stack([own, n - own]))
+    verdicts = judged(
+        look, SHARES, n[None], np.stack([own, n - own]), stops=np.full(2, look.settled)
+    )
     changes = follow(look, SHARES, verdicts, lambda drop: _describe_share(look, drop))
     # A share is neither right nor wrong. One that has stayed for a day, or has gone, is normal.
     size, changed = look.history.size, {each.incident.row: each for each in changes}

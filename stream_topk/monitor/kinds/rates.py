@@ -118,6 +118,7 @@ def judged(
         rate.mark << RESET,
         *threshold(look, rate, columns, rows),
         look.blip,
+        look.settled,
         look.fold * (depth == DROPS),
     )
     verdicts, carried = (
@@ -164,6 +165,9 @@ def spend(look: Look, mark: int, row: int, stop: int) -> None:
 def traffic_ended(look: Look, incident: Incident) -> bool:
     active = np.flatnonzero(look.cases[incident.row])
     since, size = active[-1] + 1 if len(active) else 0, look.history.size
+    # Its cases may still be coming, to earlier minutes.
+    since += (size - look.settled) * bool(len(active))
+    since = min(since, size)
     due = incident.track.share * look.cases[0, since:].sum()
     return bool(due >= tuning.QUIET_CASES and look.length(since, size) >= tuning.CALM_MINUTES)
 

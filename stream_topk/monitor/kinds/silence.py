@@ -2,6 +2,7 @@
 
 from stream_topk.monitor.alerts.incidents import Change, Track
 from stream_topk.monitor.buckets import SECOND
+from stream_topk.monitor.flow import CASES
 from stream_topk.monitor.kinds.look import Kind, Look, Words, duration
 
 
@@ -29,7 +30,26 @@ def _listen(look: Look) -> list[Change]:
             words = Words(f"no {what}", f"No {what} have arrived for {duration(due - pulse.last)}")
             track = Track(int(pulse.last * SECOND), look.time)
             changes.append(look.opened("silence", what, 0, track, words, signal=what))
-    return changes
+    return changes + _stuck(look)
 
 
-KIND = Kind("The stream or its labels have gone silent", ("cases", "labels"), listen=_listen)
+def _stuck(look: Look) -> list[Change]:
+    """Cases keep coming, but all for minutes that have long closed."""
+    flow, incident = look.state.flow, look.open("time").get(0)
+    stood = (flow.cases.last or 0) - (flow.advanced or look.now)
+    if look.stream.replay or stood < 2 * look.stream.silence:
+        return [look.closed(incident, "The cases' times are moving again.")] if incident else []
+    if incident or len(flow.recent(look.now, CASES)) < 3 or look.stream.clock.open:
+        return []
+    words = Words(
+        "the cases' times have stopped",
+        f"Cases are arriving, but for {duration(stood)} none has had a newer time",
+        "A drop in them may not page. Check the time that the producers send.",
+    )
+    track = Track(int((flow.advanced or 0) * SECOND), look.time)
+    return [look.opened("silence", "time", 0, track, words, signal="time")]
+
+
+KIND = Kind(
+    "The stream or its labels have gone silent", ("cases", "labels", "time"), listen=_listen
+)
