@@ -14,6 +14,11 @@ _CANDIDATES_SHOWN = 3
 def explain_table(frame: pl.DataFrame, top: int = 10) -> Table:
     """Why the total moved, from `Evaluator.explain`, at its smallest k."""
     frame = frame.filter(pl.col("k") == pl.col("k").min())
+    # A stratum's growth costs only as far as it is below average. The sums over a name stay.
+    weighted = pl.col("share") * pl.col("accuracy"), pl.col("baseline_share") * pl.col("baseline")
+    average = (weighted[0].sum() + weighted[1].sum()).over("by") / 2
+    growth = pl.col("share") - pl.col("baseline_share")
+    frame = frame.with_columns(mix=pl.col("mix") - growth * average)
     frame = frame.sort("hits_lost", descending=True, nulls_last=True, maintain_order=True)
     shown = frame.head(top)
     before_and_after = [
@@ -35,6 +40,10 @@ def explain_table(frame: pl.DataFrame, top: int = 10) -> Table:
         f"traffic mix and {percent(within)} within strata."
         for by, mix, within in moves_by_name(frame).iter_rows()
     ]
+    notes.append(
+        "Shares and accuracy in %. Mix and Within: the points that a stratum added to the total, "
+        "by changing its share and by changing its accuracy. Hits lost is both, in cases."
+    )
     if frame.height > top:
         strata = plural(frame.height, "stratum", "strata")
         notes.append(f"The {top} costliest of {strata}, by hits lost.")
@@ -78,8 +87,9 @@ def miss_table(frame: pl.DataFrame, top: int = 10) -> Table:
     shown = frame.head(top)
     known = [name for name in shown.columns if shown[name].is_not_null().any()]
     keys = [_words(shown, "Id", "id")] if "id" in known else []
-    if "time" in known:
-        keys.append(Column("Time", [moment(time) for time in shown["time"]], numeric=False))
+    # One time for all is that of reading a file which has none.
+    if "time" in known and len(set(times := [moment(time) for time in shown["time"]])) > 1:
+        keys.append(Column("Time", times, numeric=False))
     answers = [_words(shown, "Label", "label")] if "label" in known else []
     answers.append(spelt(shown, "Rank", "rank", count))
     if "candidates" in known:

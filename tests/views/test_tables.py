@@ -82,3 +82,12 @@ def test_a_molecule_is_drawn_and_nonsense_is_not():
     assert [molecule_picture(text) for text in ("", "C1CC", "CC O", "C" * 999)] == [None] * 4
     assert are_molecules(["CC(=O)O", "c1ccccc1", "CCO"])
     assert not any(map(are_molecules, [["CO", "NO", "C#C"], ["a-1", "C=C"], [1, 2], []]))
+
+
+def test_a_row_s_mix_and_within_add_up_to_its_hits_lost():
+    before = newcombe_example(gone=(50, 100))
+    after = newcombe_example(small=(270, 300), large=(300, 600), new=(90, 100))
+    rows = why_tables.explain_table(after.explain(before)).source
+    lost = -1000 * (rows["mix"] + rows["within"])
+    assert lost.to_list() == pytest.approx(rows["hits_lost"].to_list())
+    assert lost.sum() == pytest.approx(1000 * (1110 / 1300 - 0.66))

@@ -127,6 +127,8 @@ def _sections(
         if (confusions := diagnosis.confusions_of(subject)).height:
             yield Section(confusion_table(confusions))
         misses = diagnosis.misses_of(subject, culprits)
+        if not subject.is_timed:
+            misses = misses.drop("time")
         if misses.select("id", "label").count().sum_horizontal().item():
             yield Section(miss_table(misses), drawings=diagnosis.drawings_of(subject, misses))
 

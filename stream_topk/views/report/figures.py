@@ -43,8 +43,10 @@ class Measure(NamedTuple):
 
 
 ACCURACY = Measure("accuracy", "low", "high", "Accuracy")
-DROP = Measure("drop", "drop_low", "drop_high", "Drop, in points")
-RELATIVE_DROP = Measure("relative_drop", "relative_drop_low", "relative_drop_high", "Relative drop")
+DROP = Measure("drop", "drop_low", "drop_high", "Drop, in % of cases")
+RELATIVE_DROP = Measure(
+    "relative_drop", "relative_drop_low", "relative_drop_high", "Drop, in % of baseline"
+)
 
 
 def by_stratum(snapshot: pl.DataFrame, measure: Measure) -> Figure:

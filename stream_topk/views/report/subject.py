@@ -36,6 +36,14 @@ class Subject:
         return sorted(pages, key=lambda page: (page.echo, page.by != ALL))
 
     @property
+    def is_timed(self) -> bool:
+        """Whether its cases have times. Those of a file without any are dated when it was read."""
+        if self.history is None:
+            return False
+        timed = self.history.filter(pl.col("seconds").is_not_null(), stream=self.stream)
+        return not timed.head(1).collect().is_empty()
+
+    @property
     def compared_with(self) -> object:
         """The baseline in the form that gives a table its best name for it."""
         return self.baseline_name or self.baseline

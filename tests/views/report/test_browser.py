@@ -116,7 +116,7 @@ def test_from_dark_mode_it_prints_whole_light_charts_and_saves_them(browser, tmp
     assert "100%" in modes.partition("Share of labelled cases")[0]
     assert "Share of labelled cases" in modes
     [drops] = [sheet for sheet in sheets if "Absolute drop" in sheet]
-    assert "Drop, in points" in drops
+    assert "Drop, in % of cases" in drops
     assert "11.11 [5.21, 18.05]" in "".join(sheets)
     assert "Search" not in "".join(sheets)
     assert (np.frombuffer(poppler("pdftoppm", "-gray", "-r", "12"), np.uint8) < 80).mean() < 0.005

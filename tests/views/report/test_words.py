@@ -240,7 +240,7 @@ def test_the_culprit_is_named_with_its_confusions_and_misses(tmp_path):
     assert "is device = ios and region = eu: from 90.00% to 40.00% on 500 cases" in html
     assert ["cat", "dog", "450", "10.00", "22.50"] in Tables(html).rows
     misses = Tables(html.partition("Sampled misses")[2]).rows[1:]
-    assert {(row[0][:6], *row[2:]) for row in misses} == {
+    assert {(row[0][:6], *row[1:]) for row in misses} == {
         ("ios-eu", "cat", "2", "dog, cat", "ios", "eu")
     }
 
