@@ -81,7 +81,10 @@ def split_labels(cells: pl.Series, separator: str | None) -> pl.Series:
         return cells
     if cells.str.contains(r"[)\]}]\s*$").any():
         cells = uncalled(cells).str.replace(r"^tensor\((-?\d+)[^()]*\)$", "$1")
-        listed = cells.str.contains(_SURELY_A_LIST).fill_null(False)
+        # An interval such as (0,10] is a name.
+        listed = (cells.str.contains(_SURELY_A_LIST) & cells.str.contains(_BRACKETED)).fill_null(
+            False
+        )
     else:
         listed = cells.clear().is_null()
     if not listed.any():

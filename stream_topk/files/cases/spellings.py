@@ -13,6 +13,7 @@ from stream_topk.files.layout import Layout
 from stream_topk.settings.counting import EMPTY_LIST
 
 _NO_CLASS = ("NA", "<NA>", "nan", "NaN")
+_FIRST_IDS = 20
 _TWO_CLASSES = {"true": "1", "yes": "1", "false": "0", "no": "0", "-1": "0"}
 
 
@@ -21,6 +22,10 @@ def comparable(
 ) -> tuple[pl.Series | None, pl.Series | list[str] | None]:
     """The labels, and the candidates or the names of the classes, as `update` takes them."""
     classes = plan.classes
+    if labels is not None and candidates is not None:
+        labels, candidates = _as_numbers(labels, candidates), _as_numbers(candidates, labels)
+    elif labels is not None:
+        labels = _as_numbers(labels, pl.Series(classes or ["0"]))
     if candidates is not None:
         if layout.classes and classes:
             candidates = _by_name(candidates, classes, "candidates")
@@ -85,6 +90,24 @@ def shifted(labels: pl.Series, offset: int) -> pl.Series:
         return (whole + offset).zip_with(whole != NO_LABEL, whole)
 
     return cells.each(labels, shift)
+
+
+def _as_numbers(ids: pl.Series, others: pl.Series) -> pl.Series:
+    """Beside numbers, True is 1, and Hugging Face's LABEL_3 is 3."""
+    if getattr(ids.dtype, "inner", ids.dtype) != pl.String:
+        return ids
+    first = cells.flat(ids.head(_FIRST_IDS)).head(1).to_list()
+    if not first or not re.fullmatch(r"(?i)true|false|LABEL_\d+", first[0]):
+        return ids
+    theirs = cells.as_text(cells.flat(others.head(_FIRST_IDS)))
+    if theirs.is_empty() or not theirs.str.contains(r"^-?\d+(\.0)?$").all():
+        return ids
+    if not cells.flat(ids).str.contains(r"^((?i:true|false)|LABEL_\d+)$").all():
+        return ids
+    digits = {"true": "1", "false": "0"}
+    return cells.each(
+        ids, lambda each: each.str.to_lowercase().replace(digits).str.strip_prefix("label_")
+    )
 
 
 def _differs(items: pl.Series, text: str) -> pl.Series:
@@ -191,7 +214,7 @@ def _named(labels: pl.Series, classes: list[str]) -> pl.Series:
         return labels
     folded = {fold(name): name for name in classes}
     spelling = folded if len(folded) == len(classes) else {}
-    if not any(name[:1].isdecimal() for name in classes):
+    if not any(name.removeprefix("-")[:1].isdecimal() for name in classes):
         positions = cells.as_lists(labels).list.first().str.contains(r"^\d+(\.0+)?$")
         problem = "is a number, but the classes have names; --classes lists them in its order"
         cells.refuse(positions, labels, problem, "labels")

@@ -13,7 +13,7 @@ SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
 
 _ROWS_JUDGED = 20
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
 _NO_NUMBER = ("", "na", "nan", "null", "none", "inf", "-inf")
 
 
@@ -103,8 +103,8 @@ def _is_spaced(lines: Sequence[str], layout: Layout) -> bool:
 def _recurs(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether a name is also a value, as a class called "score" would be."""
     others = [row for row in below if row != cells]
-    values = {cell for row in others for cell in row}
-    return all(cell in values for cell in cells[1:] or cells)
+    values = {each for row in others for each in enumerate(row)}
+    return all(each in values for each in [*enumerate(cells)][len(cells) > 1 :])
 
 
 def _stands_apart(cells: list[str], below: list[list[str]], named_a_table: bool) -> bool:

@@ -53,6 +53,8 @@ _LETTER = re.compile(r"[^\W\d_eE]")
 # The row numbers that pandas and R write: without a name, or with the one given on reading them.
 _ROW_NUMBERS = re.compile(r"\(column 1\)|Unnamed: 0(\.\d+)?|__index_level_\d+__|")
 _SHOWN_COLUMNS = 40
+# In prob_-1, the hyphen is a sign.
+_GAP = r"[\s_-](?:[\s_]|-(?!\d))*"
 
 
 @lru_cache(1 << 16)
@@ -211,7 +213,5 @@ def _patterns(given: str) -> list[re.Pattern[str]]:
 
 @lru_cache
 def _pattern(given: str) -> re.Pattern[str]:
-    parts = (
-        r"[\s_-]+".join(map(re.escape, re.split(r"[\s_-]+", part))) for part in given.split("*")
-    )
+    parts = (_GAP.join(map(re.escape, re.split(r"[\s_-]+", part))) for part in given.split("*"))
     return re.compile(rf"\s*{'(.*)'.join(parts)}\s*", re.IGNORECASE)

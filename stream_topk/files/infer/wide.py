@@ -32,7 +32,8 @@ Family = dict[str, str]
 
 _SURE_SCORES = re.compile(r"(scores?|p|prob|proba|logit)_\*")
 _SCORE_START = re.compile(
-    rf"(?i)\.?(?:y[_.])?(?:pred[_.])?(?:p|{SCORE_WORD}|pred|prediction|class)(?:[_.:\s-]+|(?=\d))"
+    rf"(?i)\.?(?:y[_.])?(?:pred[_.])?(?:p|{SCORE_WORD}|pred|prediction|class)"
+    r"(?:(?:[_.:\s]|-(?!\d))+|(?=-?\d))"
 )
 _SCORE_END = re.compile(rf"(?i)[_.\s-]+{SCORE_WORD}$")
 _NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
@@ -53,7 +54,9 @@ def find_wide(plan: Plan, table: FileTable, answers: pl.Series, guess: bool) -> 
     if places and "*" in columns.given["candidates"]:
         # top* means top1 and top2, and not top1_score or topic.
         numbered = {name: rest for name, rest in places.items() if rest.strip("_- ").isdecimal()}
-        places = _in_order(numbered or places)
+        places = (
+            _with_first(table, _in_order(numbered), [*places]) if numbered else _in_order(places)
+        )
     if scores:
         scores = _only_scores(plan, table, scores, answers)
         if not scores:
@@ -109,8 +112,11 @@ def _only_scores(plan: Plan, table: FileTable, family: Family, answers: pl.Serie
         # Classes that the first cases give nothing are classes still.
         if np.nanmax(np.abs(extra), 0, initial=0).min(initial=1) > 0.02:
             return {name: family[name] for name in run}
-    odd = [name for name in kept if name not in sure and not family[name].isdecimal()]
-    numbers = sum(family[name].isdecimal() for name in kept)
+    numbered = {name for name in kept if family[name].removeprefix("-").isdecimal()}
+    odd, numbers = (
+        [name for name in kept if name not in sure and name not in numbered],
+        len(numbered),
+    )
     if odd and numbers > max(1, len(odd)) and not _sum_to_one(values):
         given = plan.columns.given.get("scores") or _pattern_of(odd[0], family[odd[0]])
         raise InputError(
@@ -190,9 +196,11 @@ def _usual_places(
     falling = bool(scores) and not (np.diff(values) > 0).any()
     alone = not (scores or plan.has("scores") or plan.has("candidates"))
     found: dict[str, tuple[Family, pl.Series]] = {}
-    for pattern, family in families.items():
-        numbers = sorted(map(int, family.values()))
-        if len(family) < 2 or numbers[0] > 1 or numbers[-1] - numbers[0] >= len(family):
+    for pattern, numbered in families.items():
+        numbers = sorted(map(int, numbered.values()))
+        family = _with_first(table, _in_order(numbered), plan.columns.free())
+        late = numbers[0] > 1 + (len(family) > len(numbered))
+        if len(family) < 2 or late or numbers[-1] - numbers[0] >= len(numbered):
             continue
         ids = pl.concat(probes.head_text(table, name) for name in _in_order(family)).head(5000)
         flags = len(ids) and ids.str.contains(r"(?i)^([01]|true|false)$").all()
@@ -218,9 +226,22 @@ def _usual_places(
     return found[best[0]][0] if best else {}
 
 
+def _with_first(table: FileTable, places: Family, others: list[str]) -> Family:
+    """In pred, pred.1, pred.2 the first place has no number. A copy of place 1 is no place."""
+    second, number = next(iter(places.items()))
+    stem = word(re.sub(r"\d+", "", second))
+    first = next((name for name in others if word(name) == stem), None)
+    if first is None or table.schema[first].is_nested() or number.strip("_- ") == "0":
+        return places
+    copy = probes.head_text(table, first).equals(probes.head_text(table, second))
+    return places if copy and number.strip("_- ") == "1" else {first: "", **places}
+
+
 def _class_names(family: Family, answers: pl.Series) -> list[str]:
     """The spelling of the classes that the labels use: c3, 3 or p_c3."""
     names, rests = list(family), list(family.values())
+    if all(rest.startswith("-") for rest in rests):  # class-1 and class-2 are not negative.
+        rests = [rest[1:] for rest in rests]
     starts = {re.sub(r"[^\W_]*$", "", rest) for rest in rests}
     start = (
         min(starts, key=len) if all(rest.startswith(min(starts, key=len)) for rest in rests) else ""
@@ -229,10 +250,15 @@ def _class_names(family: Family, answers: pl.Series) -> list[str]:
     numbered = [_NUMBERED.fullmatch(rest) for rest in rests]
     if len({parts and (parts[1], parts[3]) for parts in numbered} - {None}) == 1 and all(numbered):
         spellings.append([parts[2] for parts in numbered if parts])
-    # R's make.names turns the spaces and hyphens of a name into dots.
+    signed = [re.fullmatch(r"(\D*?)(-?\d+)", name) for name in names]
+    if all(signed):
+        spellings.append([parts[2] for parts in signed if parts])
+    # R's make.names turns the spaces and hyphens of a name into dots, and puts X before a number.
     spelt = {re.sub(r"\W", ".", each): each for each in answers.unique()}
+    spelt |= {f"X{name}": each for name, each in spelt.items() if not name[:1].isalpha()}
     spellings += [[spelt.get(name, name) for name in each] for each in spellings[:3]]
-    return max(spellings, key=lambda spelling: probes.overlap(spelling, answers))
+    distinct = [each for each in spellings if len(set(each)) == len(each)] or spellings
+    return max(distinct, key=lambda spelling: probes.overlap(spelling, answers))
 
 
 def _probabilities(names: list[str], values: Array) -> list[str]:

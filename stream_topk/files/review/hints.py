@@ -145,7 +145,7 @@ def _refuse_positions_among_names(chunk: Chunk) -> None:
     """Typed formats tell integers from strings, and `update` refuses the mix. Text does not."""
     if "candidates" not in chunk.frame or chunk.origin.layout.classes:
         return
-    labels, ids = (cells.flat(chunk.frame[name]) for name in ("label", "candidates"))
+    labels, ids = cells.flat(chunk.frame["label"]), cells.flat(chunk.keywords["candidates"])
     if ids.dtype != pl.String or ids.is_empty() or labels.is_empty():
         return
     plan, molecules = chunk.origin.plan, isinstance(chunk.origin.layout.counted_by.match, str)
