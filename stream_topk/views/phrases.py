@@ -31,9 +31,11 @@ def gist(alert: Alert, now: float) -> str:
     """An alert without its stratum. Its figures are those of when it was sent, so it says when."""
     if not alert.summary:
         return inert(alert.message).removeprefix(f"{place(alert)}: ")
-    cases = f"; {plural(alert.n, 'case')}" if alert.n else ""
+    cases = f", on {plural(alert.n, 'case')}" if alert.n else ""
     sent = f" as of {time_of_day(alert.time, now)}" if cases and alert.time else ""
-    return f"{inert(alert.summary)}{cases}{sent}"
+    # The count belongs to the alert's own figure, not to its culprit's.
+    own, joint, culprit = inert(alert.summary).partition(", mostly in ")
+    return f"{own}{cases}{sent}{joint}{culprit}"
 
 
 def onset(alert: Alert, now: float) -> str:

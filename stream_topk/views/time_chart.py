@@ -55,7 +55,7 @@ def over_time(
         {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": row[name], "y1": row[name]}
         | {"line": style, "name": f"{name} {percent(row[name], 1)}%", "showlegend": True}
         for name, style in charts.REFERENCE_LINES.items()
-        if row.get(name) is not None
+        if row.get(name) is not None and bottom <= row[name] <= top
     ]
     captions = []
     for name, (colour, symbol) in _MARKS.items():
@@ -67,8 +67,9 @@ def over_time(
             | {"line": {"color": colour, "width": 1, "dash": "dot"}}
             for time in dict.fromkeys(times)
         ]
+        height = bottom if name == "annotation" else top
         data.append(
-            {"name": name, "x": times, "y": [top] * len(times), "mode": "markers"}
+            {"name": name, "x": times, "y": [height] * len(times), "mode": "markers"}
             | {"marker": {"color": colour, "symbol": symbol, "size": 9}, "cliponaxis": False}
             | charts.hover(f"{name}: {_plain(words, _HOVER_LENGTH)}" for _, words in marks)
         )
@@ -95,7 +96,7 @@ def _period(steps: pl.DataFrame, now: float | None) -> tuple[datetime, datetime]
 def _reach(marks: list[float], row: Row) -> tuple[float, float]:
     if row.get("baseline") is not None:
         marks.append(row["baseline"])
-    # Chance far below the data would flatten the curve; the legend then gives it alone.
+    # Chance far below the data would flatten the curve, so it is then left out.
     if row["chance"] is not None and row["chance"] > 2 * min(marks) - max(marks):
         marks.append(row["chance"])
     margin = max((max(marks) - min(marks)) / 12, 0.005)
@@ -172,7 +173,7 @@ def _captions(marks: list[Mark], middle: datetime) -> Iterator[Figure]:
             "yref": "paper",
             "y": 0,
             "yanchor": "bottom",
-            "yshift": 16 * line,
+            "yshift": 4 + 16 * line,
             "text": _plain(words, _CAPTION_LENGTH),
             "font": {"color": "--ink"},
             "showarrow": False,

@@ -5,6 +5,7 @@ its address. Each has a stream of its own in one daemon.
 """
 
 import json
+import re
 import shlex
 import threading
 import time
@@ -370,6 +371,9 @@ def test_a_page_names_its_culprit_and_can_be_read_after_it_is_resolved(page, dae
     wait_until(lambda: any(each["severity"] == "page" for each in firing(daemon, "swapped")))
     go(page, "?model=swapped")
     expect(page.locator("#status .culprit b")).to_have_text("device = ios and region = eu")
+    expect(page.locator("#status .alerts")).to_contain_text(
+        re.compile(r"cases as of \S+, mostly in")
+    )
     pair = page.locator("#confusions tbody tr").first.locator(".name")
     expect(pair).to_have_text([MARKUP, "b"])
     ids = [int(each) for each in page.locator("#misses td:first-child").all_text_contents()]
