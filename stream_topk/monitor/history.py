@@ -149,7 +149,7 @@ class History:
         return 0
 
     def close_past(self) -> None:
-        """Once an hour has come live, older cases are a backfill, which must not move the normal."""
+        """Once an hour has come live, older cases are a backfill and must not move the normal."""
         live = np.flatnonzero(self.index[LAG, : self.size] < LABEL_AGES[0])
         if len(live) > 1 and self.stops[live[-1]] - self.starts[live[0]] > WIDEST * MINUTE:
             self.horizon = int(self.starts[live[0]])

@@ -25,6 +25,8 @@ class StreamState(msgspec.Struct):
     looked_at: float = 0.0
     credit: float = 0.0
     """Cells of the history that the buckets since the last look have paid for."""
+    closed_by_hand: int = 0
+    """The end of the history when an accuracy page was last closed without a recovery."""
     configured: str = ""
     """The baseline setting, which a re-baselining overrides until the setting is changed."""
     overridden: set[int] = set()

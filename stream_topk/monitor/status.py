@@ -9,7 +9,8 @@ from stream_topk.metrics.counts import tally
 from stream_topk.metrics.evaluator import state_of
 from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.monitor.buckets import HITS, INVALID, PROBED, SECOND
-from stream_topk.monitor.detector.tuning import SUSPECT
+from stream_topk.monitor.detector.tuning import FAIR_BUCKETS, SUSPECT
+from stream_topk.monitor.history import JUDGED
 from stream_topk.monitor.kinds import KINDS
 from stream_topk.monitor.kinds.look import duration
 from stream_topk.monitor.watching import LEARNING, WATCHING, Survey
@@ -159,6 +160,10 @@ def _by_figures(survey: Survey, now: float) -> tuple[StatusLine, str]:
             "Still learning what is normal",
             "Only a collapse could page until the baseline is learned.",
         )
+    newer = stream.history.stops > stream.state.closed_by_hand
+    labelled = stream.history.index[JUDGED, : len(newer)] > 0
+    if stream.state.closed_by_hand and (newer & labelled).sum() < FAIR_BUCKETS:
+        return unknown("A page was closed by hand", "Too few labelled cases have come since.")
     if newest_label > span:
         return unknown(
             f"Accuracy is unknown for the last {duration(newest_label)}",

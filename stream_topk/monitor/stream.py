@@ -216,6 +216,8 @@ class Stream:
         """Close incidents by hand. Only what comes next can open them again."""
         look, state = Look(self, now), self.state
         for incident in incidents:
+            if incident.watched == "accuracy" and self.history.size:
+                state.closed_by_hand = int(self.history.stops[-1])
             if incident.watched in MARKS and incident.row < self.history.rows:
                 spend(look, MARKS[incident.watched], incident.row, self.history.size)
             elif incident.watched in ("cases", "labels"):
@@ -329,6 +331,7 @@ class Stream:
     def _pull_back(self, now: int) -> None:
         """The wall clock has gone back, or had leapt ahead."""
         self.history.pull_back(now)
+        self.state.closed_by_hand = min(self.state.closed_by_hand, now)
         for incident in self.incidents.each(self.state.name):
             track = incident.track
             if incident.watched in MARKS:

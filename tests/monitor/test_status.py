@@ -72,11 +72,12 @@ def test_labels_sent_to_the_wrong_stream_warn_and_early_ones_do_not():
 
 def test_resolving_by_hand_keeps_the_baseline(random):
     monitor = Monitor()
-    end = live(monitor, random, (30, 0.9), (6, 0.6))
+    end = live(monitor, random, (45, 0.9), (5, 0.75))
     assert [
         each.state for each in monitor.resolve(monitor.firing()[0].group, START + 60 * end)
     ] == ["resolved"]
-    end = live(monitor, random, (10, 0.9), first=end)
+    assert at(monitor, end)[:2] == ("unknown", "A page was closed by hand")
+    end = live(monitor, random, (12, 0.9), first=end)
     assert monitor.firing() == []
     live(monitor, random, (6, 0.6), first=end)
     assert monitor.firing()[0].baseline == pytest.approx(0.9, abs=0.01)
