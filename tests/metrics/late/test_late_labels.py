@@ -147,6 +147,10 @@ def test_one_hot_rows_and_bare_grades_are_never_read_as_answers(cases, labels):
     late.update(**cases, ids=["a", "b"])
     with pytest.raises(InputError, match="one-hot"):
         late.update_labels(["a", "b"], labels)
+    if "candidates" not in cases and np.max(labels) == 1:  # These are plain without their cases.
+        with pytest.raises(InputError, match="one-hot"):
+            early.update_labels(["a", "b"], labels)
+        return
     early.update_labels(["a", "b"], labels)
     early.update(**cases, ids=["a", "b"])
     assert overall(early, "n", "hits", "absent") == (2, 0, 2)
