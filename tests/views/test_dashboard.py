@@ -330,13 +330,13 @@ def test_on_a_phone_a_tap_in_the_banner_shows_the_chart_and_names_stay_text(page
 
 def test_the_chart_carries_on_as_an_estimate_and_says_how_far_off_past_ones_were(page, daemon):
     random, minute = np.random.default_rng(0), time.time() // 120 * 120
-    ago = np.repeat(np.arange(40, 0, -1), 400)
+    ago = np.repeat(np.arange(80, 0, -1), 400)
     labels, scores = random.integers(8, size=len(ago)), random.standard_normal((len(ago), 8))
     scores[np.arange(len(ago)), labels] += np.where(ago > 10, 3, 1.5)
     with Producer(daemon.address, stream="late", timeout=PATIENCE) as producer:
         producer.send(scores, ids=np.arange(len(ago)), time=minute - 60 * ago)
         producer.send_labels(np.flatnonzero(ago > 10), labels[ago > 10])
-    row = overall(daemon.wait_for_cases(12_000, stream="late"), "late", "1h").row(0, named=True)
+    row = overall(daemon.wait_for_cases(28_000, stream="late"), "late", "1h").row(0, named=True)
     go(page, "?model=late&window=1h")
     expect(page.locator(".tile .value").first).to_have_text(f"{row['accuracy']:.1%}")
     expect(page.locator(".tile .estimated").first).to_contain_text(f"~{row['estimate']:.0%}")
