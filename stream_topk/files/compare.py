@@ -120,7 +120,9 @@ class _FilePairs:
             with chunk.located():
                 keywords: dict[str, Any] = chunk.keywords | {"ids": None}
                 batch = read_batch(**keywords)
-                batch = without_ignored(batch, settings.ignore_label)
+                # The reader ignores the file's own value. Once moved, another label would have it.
+                if not chunk.origin.layout.label_offset:
+                    batch = without_ignored(batch, settings.ignore_label)
                 if batch.labels is not None:
                     batch.labels = right_answers(batch.labels, settings.min_grade)
                 outcomes = rank(batch, settings.match, settings.dedupe)

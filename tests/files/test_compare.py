@@ -120,3 +120,9 @@ def test_files_that_cannot_be_paired_are_refused(saved):
         compare(*saved(a.drop("id"), b.head(60).drop("id")))
     with pytest.raises(InputError, match="no labelled case in common"):
         compare(*saved(a, b.with_columns(pl.format("case-{}", "id").alias("id"))))
+
+
+def test_a_label_is_ignored_only_before_it_is_moved(saved):
+    cases = pl.DataFrame({"scores": ["0.1|0.9"] * 3, "label": [2, 2, 1]})
+    rows = compare(*saved(cases, cases), k=1, label_offset=-1, ignore_label=1)
+    assert rows.select("n", "accuracy_a", "accuracy_b").row(0) == (2, 1, 1)
