@@ -119,6 +119,7 @@ def evaluate(
         faults.append(f"the drop cannot be judged by {unsplit}")
     for message in [
         *_macro_lines(evaluator, as_json),
+        *_unused_ignore_label(snapshot, settings),
         *_doubts(evaluator, snapshot, reference),
         *faults,
     ]:
@@ -171,6 +172,11 @@ def _macro_lines(evaluator: "Evaluator", as_json: bool) -> Iterator[str]:
                 "macro average of top-{k} over {strata:,} labels:"
                 " {accuracy:.4f} [{low:.4f}, {high:.4f}]".format(**row)
             )
+
+
+def _unused_ignore_label(snapshot: "pl.DataFrame", settings: Counting) -> Iterator[str]:
+    if settings.ignore_label is not None and not snapshot["unlabelled"].max():
+        yield f"--ignore-label {settings.ignore_label} left out no case: check its spelling"
 
 
 def _doubts(evaluator: "Evaluator", snapshot: "pl.DataFrame", reference: Any) -> Iterator[str]:

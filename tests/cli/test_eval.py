@@ -210,3 +210,14 @@ for command in ("eval sites.csv --out run", "replay sites.csv", "report run"):
     assert not app(command.split(), result_action="return_value")
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("offset", [0, -1])
+@pytest.mark.parametrize("ignored", [255, 254])
+def test_an_ignored_label_that_no_case_has_is_noted(run, tmp_path, ignored, offset):
+    (path := tmp_path / "p.csv").write_text("id,scores,label\n1,.9|.1,1\n2,.9|.1,1\n")
+    if ignored == 255:
+        path.write_text(path.read_text() + "3,.9|.1,255\n")
+    code, _, notes = run(path, "--ignore-label", ignored, f"--label-offset={offset}")
+    assert code == 0
+    assert (f"--ignore-label {ignored} left out no case" in notes) == (ignored == 254)
