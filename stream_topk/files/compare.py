@@ -22,9 +22,12 @@ from stream_topk.batch.read.arguments import read_batch
 from stream_topk.errors import InputError
 from stream_topk.files.by_id.partitions import by_id
 from stream_topk.files.cases.chunk import Chunk
+from stream_topk.files.formats.table import reading
+from stream_topk.files.infer.keys import pairing_key, unsure_of_key
+from stream_topk.files.infer.plan import Row
 from stream_topk.files.layout import read_options
 from stream_topk.files.paths import Paths
-from stream_topk.files.source import open_source
+from stream_topk.files.source import Source, open_source
 from stream_topk.metrics.compare.paired import (
     ONLY_A,
     ONLY_B,
@@ -83,6 +86,7 @@ def compare_files(a: Paths, b: Paths, options: dict[str, Any]) -> Comparison:
     with open_source(a, layout) as first, open_source(b, layout) as second:
         for source in first, second:
             source.require_labelled_cases()
+        key = _adopt_key(first, second)
         sides = [pairs.reduced(source.chunks()) for source in (first, second)]
         heads = [next(side, None) for side in sides]
         if heads[0] is None or heads[1] is None:
@@ -94,6 +98,8 @@ def compare_files(a: Paths, b: Paths, options: dict[str, Any]) -> Comparison:
         for frame in _by_id(whole, first.scratch) if all(has_ids) else _by_row(*whole):
             pairs.add(frame)
     notes = pairs.notes()
+    if key:
+        notes.insert(0, f"Cases are paired by {key!r}; --id names another column.")
     if any(has_ids) and not all(has_ids):
         notes.insert(0, f"Only {'A' if has_ids[0] else 'B'} has ids, so cases are paired by row.")
     if not pairs.sums[_BOTH, 0, 0, PAIRS]:
@@ -101,6 +107,28 @@ def compare_files(a: Paths, b: Paths, options: dict[str, Any]) -> Comparison:
         raise InputError(f"the two files have no labelled case in common; {cure}")
     design = "by id" if all(has_ids) else "by row"
     return summed_up(pairs.rows(), "A", "B", design, notes, pairs.fair_lows())
+
+
+def _adopt_key(first: Source, second: Source) -> str | None:
+    """Without ids on both sides, a key that they share is read as their ids."""
+    inputs = [*first.predictions, *second.predictions]
+    if all("id" in each.plan.single for each in inputs):
+        return None
+    a, b = first.predictions[0], second.predictions[0]
+    with reading(a.name):
+        key = pairing_key(a.table, b.table, first.layout)
+    if key is None:
+        return None
+    for source, column in zip((first, second), key, strict=True):
+        for each in source.predictions:
+            if each.plan.single.get("id") == column:
+                continue
+            # An id that groups rows or finds labels cannot give way.
+            busy = each.plan.row is not Row.CASE or (source.labels and source.by_id)
+            if busy or column not in each.table.columns:
+                raise unsure_of_key(column, each.table)
+            each.plan.single["id"], each.plan.float_ids = column, False
+    return key[0]
 
 
 class _FilePairs:

@@ -126,3 +126,38 @@ def test_a_label_is_ignored_only_before_it_is_moved(saved):
     cases = pl.DataFrame({"scores": ["0.1|0.9"] * 3, "label": [2, 2, 1]})
     rows = compare(*saved(cases, cases), k=1, label_offset=-1, ignore_label=1)
     assert rows.select("n", "accuracy_a", "accuracy_b").row(0) == (2, 1, 1)
+
+
+@pytest.mark.parametrize("key", [pl.format("{}.png", "id"), pl.col("id") * 7])
+def test_a_shared_key_of_any_name_pairs_the_cases(saved, key):
+    a, b = model(size=200)
+    expected = compare(*saved(a, b), k=1)
+    a, b = (side.select("rank", image=key) for side in (a, b))
+    files = saved(a, b.reverse())
+    assert compare(*files, k=1).equals(expected)
+    assert compare(*files, k=1, id="")["only_a"][0] > expected["only_a"][0]
+
+
+def test_a_key_whose_first_rows_do_not_meet_must_be_named(saved):
+    a, b = (side.select("rank", image=pl.format("{}.png", "id")) for side in model(size=30_000))
+    files = saved(a, b.reverse())
+    with pytest.raises(InputError, match="--id 'image'"):
+        compare(*files, k=1)
+    assert compare(*files, k=1, id="image")["only_a"][0] == (a["rank"] < b["rank"]).sum()
+
+
+def test_a_key_pairs_cases_whose_labels_are_apart(saved, tmp_path):
+    cases = pl.DataFrame({"image": ["x", "y", "z"], "top1": ["cat", "dog", "cow"]})
+    cases.rename({"top1": "label"}).write_csv(labels := tmp_path / "labels.csv")
+    wrong = cases.with_columns(pl.col("top1").replace("cat", "dog"))
+    rows = compare(*saved(wrong, wrong.reverse()), k=1, labels=str(labels))
+    assert rows.select("n", "only_a", "only_b").row(0) == (3, 0, 0)
+
+
+def test_each_models_own_output_is_no_key(saved):
+    a, b = model(size=200)
+    expected = compare(*saved(a, b), k=1)
+    a, b = (
+        side.select("rank", trace=pl.format(n + "{}", "id")) for n, side in [("a", a), ("b", b)]
+    )
+    assert compare(*saved(a, b), k=1).equals(expected)

@@ -68,6 +68,40 @@ def shared_columns(predictions: FileTable, labels: FileTable, layout: Layout) ->
     }
 
 
+def pairing_key(a: FileTable, b: FileTable, layout: Layout) -> tuple[str, str] | None:
+    """The column of each that pairs two models' cases, or None if their rows do.
+
+    A shared column may also be each model's own output, so its values must show it to be a key.
+    """
+    in_step, reordered, doubtful = [], [], []
+    for pair in shared_columns(a, b, layout).items():
+        here, there = _values(a, pair[0]), _values(b, pair[1])
+        size = min(len(here), len(there))
+        distinct = here.is_unique().all() and there.is_unique().all()
+        most = 2 * len(set(here) & set(there) - {None}) > min(here.n_unique(), there.n_unique())
+        if here.head(size).equals(there.head(size)):
+            # Row numbers agree whatever the order of the cases.
+            counts = (here.cast(pl.Int64, strict=False).diff() == 1).sum() == len(here) - 1
+            in_step += [pair] * (distinct and not counts)
+        elif most and distinct:
+            reordered.append(pair)
+        elif most or HEAD_ROWS in (len(here), len(there)):
+            doubtful.append(pair)
+    if keys := in_step or reordered:
+        return keys[0]
+    if doubtful:
+        raise unsure_of_key(doubtful[0][0], a)
+    return None
+
+
+def unsure_of_key(column: str, table: FileTable) -> InputError:
+    return InputError(
+        f"has in {column!r} what may be the other file's keys, in another order; give --id"
+        f" {column!r} to pair by them, or --id '' to pair row by row",
+        table.file.name,
+    )
+
+
 def _submission(predictions: FileTable, labels: FileTable) -> list[str] | None:
     """Kaggle's submission has two of its solution's columns: a key, and the answer."""
     ours, theirs = (
