@@ -64,7 +64,11 @@ def estimate_series(
             teachers = taught_by_run(run, [stratum] * len(numbers))
         else:
             before = sums.counts([sums.lifetime], rows, group) - counts.sum(0)
-            teachers = _earlier(before, counts, (numbers + 1) * width <= estimator.matured_by)
+            matured = (numbers + 1) * width <= estimator.matured_by
+            teachers = _earlier(before, counts, matured)
+            if not teachers[1][-1]:
+                # Nothing has matured yet, so all earlier labels teach, as they do in a snapshot.
+                teachers = _earlier(before, counts, np.ones_like(matured))
         unlabelled = np.zeros_like(tallies)
         unlabelled[:, N_UNLABELLED] = cases = tallies[:, CASES].sum(1)
         estimate = partial(_estimates, estimator, row, group, settings.k.index(k), teachers)
