@@ -8,4 +8,4 @@ images:
   # Name the registry that you pushed to. There is no public image.
   - name: stream-topk
     newName: registry.invalid/stream-topk
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -15,7 +15,7 @@ from stream_topk.settings.daemon import Config
 from stream_topk.settings.names import DEFAULT_STREAM
 
 Url = Annotated[str, Parameter(help="The daemon's HTTP address; a token is STREAM_TOPK_TOKEN.")]
-Rows = list[dict[str, Any]]
+JsonRows = list[dict[str, Any]]
 DEFAULT_URL = Config().http
 _TRIAL_SECONDS = 120
 
@@ -36,17 +36,17 @@ def show(
     history
         List recent events instead, resolved ones too.
     """
-    rows = asyncio.run(ask(url, "/api/v1/alerts" if history else "/api/v1/alerts/firing", Rows))
+    rows = asyncio.run(ask(url, "/api/v1/alerts" if history else "/api/v1/alerts/firing", JsonRows))
     print_events(rows, as_json, "No alerts yet." if history else "Nothing is firing.")
     if not as_json:
-        for running in asyncio.run(ask(url, "/api/v1/alerts/mutes", Rows)):
+        for running in asyncio.run(ask(url, "/api/v1/alerts/mutes", JsonRows)):
             print(_described(running))
 
 
 @alerts.command
 def status(*, url: Url = DEFAULT_URL, as_json: JsonFlag = False) -> None:
     """Show whether each stratum is learning, watching or too thin, and the least drop it sees."""
-    rows = asyncio.run(ask(url, "/api/v1/alerts/status", Rows))
+    rows = asyncio.run(ask(url, "/api/v1/alerts/status", JsonRows))
     if as_json or not rows:
         print_events(rows, as_json, "No cases yet.")
         return
@@ -61,14 +61,14 @@ def acknowledge(
     identifier: Annotated[str, Parameter(name="ID")], /, *, url: Url = DEFAULT_URL
 ) -> None:
     """Mark a firing alert, or its whole group, as being looked at."""
-    rows = asyncio.run(ask(url, "/api/v1/alerts/acknowledge", Rows, body={"id": identifier}))
+    rows = asyncio.run(ask(url, "/api/v1/alerts/acknowledge", JsonRows, body={"id": identifier}))
     print_events(rows, False, "")
 
 
 @alerts.command
 def resolve(identifier: Annotated[str, Parameter(name="ID")], /, *, url: Url = DEFAULT_URL) -> None:
     """Close an alert, or its whole group, and keep the baseline. New bad cases page again."""
-    rows = asyncio.run(ask(url, "/api/v1/alerts/resolve", Rows, body={"id": identifier}))
+    rows = asyncio.run(ask(url, "/api/v1/alerts/resolve", JsonRows, body={"id": identifier}))
     print_events(rows, False, "")
 
 
@@ -101,14 +101,14 @@ def unmute(
     identifier: Annotated[str | None, Parameter(name="ID")] = None, /, *, url: Url = DEFAULT_URL
 ) -> None:
     """End a mute early, or all of them, and send what still fires."""
-    left = asyncio.run(ask(url, "/api/v1/alerts/unmute", Rows, body={"id": identifier}))
+    left = asyncio.run(ask(url, "/api/v1/alerts/unmute", JsonRows, body={"id": identifier}))
     print("\n".join(map(_described, left)) or "Nothing is muted.")
 
 
 @alerts.command(name="test")
 def try_receivers(*, url: Url = DEFAULT_URL) -> int:
     """Send a trial message to each receiver. Paging services get a real page, soon resolved."""
-    trials = asyncio.run(ask(url, "/api/v1/alerts/test", Rows, body={}, timeout=_TRIAL_SECONDS))
+    trials = asyncio.run(ask(url, "/api/v1/alerts/test", JsonRows, body={}, timeout=_TRIAL_SECONDS))
     if not trials:
         raise InputError("the daemon has no receivers; set webhooks or notify under [alerts]")
     for trial in trials:
@@ -131,12 +131,12 @@ def rebaseline(
         The model.
     """
     body = {"stream": stream, "stratum": _pair(stratum)}
-    rows = asyncio.run(ask(url, "/api/v1/alerts/rebaseline", Rows, body=body))
+    rows = asyncio.run(ask(url, "/api/v1/alerts/rebaseline", JsonRows, body=body))
     print_events(rows, False, "Nothing was firing.")
     print("New baselines will be learned from the next cases.")
 
 
-def print_events(rows: Rows, as_json: bool, if_none: str) -> None:
+def print_events(rows: JsonRows, as_json: bool, if_none: str) -> None:
     if as_json:
         print(msgspec.json.encode(rows).decode())
     elif rows:

@@ -58,8 +58,8 @@ def replay(
     from stream_topk.cli.progress import progress_bar
     from stream_topk.files.source import read_files
     from stream_topk.metrics.evaluator import resolve_baseline
-    from stream_topk.monitor.monitor import Monitor
     from stream_topk.monitor.kinds.look import iso_time
+    from stream_topk.monitor.monitor import Monitor
 
     settings = load_config(config, baseline=baseline, **counting.given() | {"windows": ()})
     reference = resolve_baseline(settings.baseline_of(DEFAULT_STREAM))
@@ -93,7 +93,7 @@ def _look_ahead(chunks: Iterator["Chunk"]) -> tuple[Iterator["Chunk"], "Array | 
     import numpy as np
 
     from stream_topk.batch.read.times import read_time
-    from stream_topk.monitor.buckets import MINUTE
+    from stream_topk.monitor.buckets import MINUTE_MICROS
 
     seen, times, minutes = [], [], set[int]()
     for chunk in chunks:
@@ -101,7 +101,7 @@ def _look_ahead(chunks: Iterator["Chunk"]) -> tuple[Iterator["Chunk"], "Array | 
         if (column := chunk.keywords.get("time")) is not None:
             with chunk.located():
                 times.append(np.atleast_1d(read_time(column)))
-            minutes.update(np.unique(times[-1] // MINUTE).tolist())
+            minutes.update(np.unique(times[-1] // MINUTE_MICROS).tolist())
         if not 0 < len(minutes) < FEWEST_MINUTES or len(seen) > LOOK_AHEAD_CHUNKS:
             return chain(seen, chunks), None
     return iter(seen), np.concatenate(times) if times else None

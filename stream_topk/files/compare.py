@@ -24,7 +24,7 @@ from stream_topk.files.by_id.partitions import by_id
 from stream_topk.files.cases.chunk import Chunk
 from stream_topk.files.formats.table import reading
 from stream_topk.files.infer.keys import pairing_key, unsure_of_key
-from stream_topk.files.infer.plan import Row
+from stream_topk.files.infer.plan import RowKind
 from stream_topk.files.layout import read_options
 from stream_topk.files.paths import Paths
 from stream_topk.files.source import Source, open_source
@@ -124,7 +124,7 @@ def _adopt_key(first: Source, second: Source) -> str | None:
             if each.plan.single.get("id") == column:
                 continue
             # An id that groups rows or finds labels cannot give way.
-            busy = each.plan.row is not Row.CASE or (source.labels and source.by_id)
+            busy = each.plan.row is not RowKind.CASE or (source.labels and source.by_id)
             if busy or column not in each.table.columns:
                 raise unsure_of_key(column, each.table)
             each.plan.single["id"], each.plan.float_ids = column, False

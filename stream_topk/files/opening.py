@@ -24,7 +24,7 @@ from stream_topk.files.infer import probes
 from stream_topk.files.infer.answers import plan_labels
 from stream_topk.files.infer.keys import Meeting, find_meeting, shared_columns
 from stream_topk.files.infer.names import Columns
-from stream_topk.files.infer.plan import Plan, Row
+from stream_topk.files.infer.plan import Plan, RowKind
 from stream_topk.files.infer.predictions import plan_predictions
 from stream_topk.files.infer.probes import Cell
 from stream_topk.files.layout import Layout, split_list
@@ -58,7 +58,7 @@ def open_inputs(files: Paths, layout: Layout, scratch: Path) -> list[Input]:
         inputs.append(Input(len(inputs), table, plan, layout))
         if len(inputs) > len(given) + 1:
             table.forget_head()
-    settle_marks([each for each in inputs if each.plan.row is Row.CANDIDATE])
+    settle_marks([each for each in inputs if each.plan.row is RowKind.CANDIDATE])
     _share_keys(inputs, layout)
     return inputs
 
@@ -102,7 +102,7 @@ def _shaped_predictions(
     answers = _answers(labels[0]).to_list() if labels else []
     ids = _first_ids(labels[0]) if labels else []
     shaped: dict[FileTable, FileTable] = {}
-    judged = any(each.plan.row is Row.JUDGEMENT for each in labels)
+    judged = any(each.plan.row is RowKind.JUDGEMENT for each in labels)
     for table in plain:
         if (
             judged
@@ -216,7 +216,7 @@ def _answers(labels: Input) -> pl.Series:
     """Some first right answers, as text."""
     with reading(labels.name):
         first = labels.first()
-    column = "candidates" if labels.plan.row is Row.JUDGEMENT else "label"
+    column = "candidates" if labels.plan.row is RowKind.JUDGEMENT else "label"
     if column not in first:
         return pl.Series(dtype=pl.String)
     return cells.flat(cells.as_text(first[column])).head(_VALUES_JUDGED)

@@ -11,7 +11,7 @@ import polars as pl
 from stream_topk.errors import InputError
 from stream_topk.files.formats.table import File
 
-TIMEOUT_SECONDS = 60
+DOWNLOAD_TIMEOUT_SECONDS = 60
 
 
 def list_store(pattern: str) -> list[str]:
@@ -27,7 +27,7 @@ def download(file: File, scratch: Path, text: bool) -> File:
     with NamedTemporaryFile(dir=scratch, delete=False) as copy:
         if file.path.startswith(("http://", "https://")):
             try:
-                with urlopen(file.path, timeout=TIMEOUT_SECONDS) as answer:
+                with urlopen(file.path, timeout=DOWNLOAD_TIMEOUT_SECONDS) as answer:
                     shutil.copyfileobj(answer, copy)
                     if answer.length:
                         raise InputError("the server stopped before the end of the file")

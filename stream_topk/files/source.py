@@ -22,7 +22,7 @@ from stream_topk.files.by_id.scanning import Irregular, can_scan, scanned_runs
 from stream_topk.files.cases.chunk import Chunk
 from stream_topk.files.cases.inputs import INPUT, Input
 from stream_topk.files.formats.table import BLOCK_ROWS, File, reading
-from stream_topk.files.infer.plan import Row
+from stream_topk.files.infer.plan import RowKind
 from stream_topk.files.layout import Layout
 from stream_topk.files.opening import open_inputs
 from stream_topk.files.paths import Paths
@@ -73,12 +73,12 @@ class Source:
     def __post_init__(self) -> None:
         self.predictions = [each for each in self.inputs if each.plan.predicts]
         self.labels = [each for each in self.inputs if not each.plan.predicts]
-        self._long = [each for each in self.predictions if each.plan.row is Row.CANDIDATE]
+        self._long = [each for each in self.predictions if each.plan.row is RowKind.CANDIDATE]
 
     @cached_property
     def independent(self) -> bool:
         """Whether each file, and each of its rows, can be counted alone."""
-        return all(each.plan.row is Row.CASE for each in self.inputs)
+        return all(each.plan.row is RowKind.CASE for each in self.inputs)
 
     @cached_property
     def by_id(self) -> bool:
@@ -156,11 +156,11 @@ class Source:
         return False
 
     def _joined(self, read: "_Reader", counts: JoinCounts) -> Iterator[pl.DataFrame]:
-        whole = (each for each in self.predictions if each.plan.row is Row.CASE)
+        whole = (each for each in self.predictions if each.plan.row is RowKind.CASE)
         cases = chain(read(whole), self._grouped(read))
         if not self.labels:
             return cases
-        labels, judged = read(self.labels), self.labels[0].plan.row is Row.JUDGEMENT
+        labels, judged = read(self.labels), self.labels[0].plan.row is RowKind.JUDGEMENT
         if not self.predictions and judged:
             return map(group_judgements, gathered_runs(map(with_text_ids, labels), self.scratch))
         if not self.predictions:

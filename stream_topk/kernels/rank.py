@@ -29,7 +29,7 @@ from stream_topk.kernels.simd import (
     store_row,
 )
 
-Answer = tuple[int, Any, int, int]
+BestAnswer = tuple[int, Any, int, int]
 """The place and ordinal of the first best right answer, how many tie with it, and all right ones.
 
 Without a right answer, the ordinal is that of padding.
@@ -43,7 +43,7 @@ _WIDEST_PLAIN = 512  # in wider rows, a case's fixed cost no longer shows
 
 @inlined
 def _place(
-    scores: Array, start: int, length: int, answer: Answer, outcomes: Array, case: int
+    scores: Array, start: int, length: int, answer: BestAnswer, outcomes: Array, case: int
 ) -> None:
     """Write the outcome of one case, in the order of its fields."""
     place, ordinal, right_tied, right = answer
@@ -170,7 +170,7 @@ def _find_any(keys: Array, start: int, length: int, answers: Array, found: Array
 
 
 @step
-def _best_answer(scores: Array, start: int, found: Array, count: int) -> Answer:
+def _best_answer(scores: Array, start: int, found: Array, count: int) -> BestAnswer:
     best, highest, right, right_tied = 0, padding_of(scores), 0, 0
     for index in range(count):
         place = found[index]

@@ -14,24 +14,24 @@ from stream_topk.kernels.simd import (
     ones,
 )
 
-Counts = tuple[int, int, int, int]
+ScoreCounts = tuple[int, int, int, int]
 """How many scores are above an ordinal, below it, equal to it, and padding."""
 
 _SPAN = MOST_COUNTED // 2 + 1
 
 
 @inlined
-def _counted(masks: Counts) -> Counts:
+def _counted(masks: ScoreCounts) -> ScoreCounts:
     return ones(masks[0]), ones(masks[1]), ones(masks[2]), ones(masks[3])
 
 
 @inlined
-def _added(one: Counts, other: Counts) -> Counts:
+def _added(one: ScoreCounts, other: ScoreCounts) -> ScoreCounts:
     return one[0] + other[0], one[1] + other[1], one[2] + other[2], one[3] + other[3]
 
 
 @inlined
-def count_scores(scores: Array, start: int, length: int, ordinal: Any) -> Counts:
+def count_scores(scores: Array, start: int, length: int, ordinal: Any) -> ScoreCounts:
     if length <= lanes_of(scores, NARROW):
         return _counted(compare(scores, start, length, NARROW, ordinal))
     lanes = lanes_of(scores, MIDDLE)

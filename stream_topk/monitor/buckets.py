@@ -13,14 +13,20 @@ from stream_topk.metrics.estimate.counts import add_signals, counts_width
 from stream_topk.metrics.estimate.signals import ANSWER, WEIGHT
 from stream_topk.settings.counting import Counting
 
-SECOND, MINUTE = 1_000_000, 60_000_000
-LABEL_AGES = (10 * MINUTE, 40 * MINUTE, 160 * MINUTE, 720 * MINUTE, 5760 * MINUTE)
+SECOND_MICROS, MINUTE_MICROS = 1_000_000, 60_000_000
+LABEL_AGES = (
+    10 * MINUTE_MICROS,
+    40 * MINUTE_MICROS,
+    160 * MINUTE_MICROS,
+    720 * MINUTE_MICROS,
+    5760 * MINUTE_MICROS,
+)
 """The ages at which the coverage of labels is compared."""
 
 # Columns. A case is in one of the first four, or in the column of the smallest k that it hits at.
 # PROBED cases came without a label, and their scores were sampled. Late labels are counted again
 # from LATE on, by how many of LABEL_AGES they took.
-PENDING, UNLABELLED, INVALID, MISSES, PROBED, PROBED_INVALID, LATE = range(7)
+PENDING_COUNT, UNLABELLED_COUNT, INVALID_COUNT, MISSES, PROBED, PROBED_INVALID, LATE = range(7)
 HITS = LATE + len(LABEL_AGES) + 1
 BLOCK = 128
 """Strata that are stored together."""
@@ -44,8 +50,8 @@ class Bucket(msgspec.Struct):
     def totals(self) -> tuple[float, float]:
         """Its labelled cases, and all its cases."""
         total = self.counts[:, 0, 0].tolist()
-        labelled = total[INVALID] + total[MISSES] + sum(total[HITS:])
-        return labelled, labelled + total[PENDING] + total[UNLABELLED]
+        labelled = total[INVALID_COUNT] + total[MISSES] + sum(total[HITS:])
+        return labelled, labelled + total[PENDING_COUNT] + total[UNLABELLED_COUNT]
 
 
 class Counter:
@@ -55,7 +61,14 @@ class Counter:
         self.settings, self._k = settings, np.array(settings.k)
         self.width, self.scores_width = HITS + len(self._k), counts_width(settings.k)
         ranked = HITS + np.searchsorted(self._k, np.arange(self._k[-1]), side="right")
-        states = [-1, UNLABELLED, PENDING, UNLABELLED, INVALID, MISSES]  # REPEATED up to ABSENT
+        states = [
+            -1,
+            UNLABELLED_COUNT,
+            PENDING_COUNT,
+            UNLABELLED_COUNT,
+            INVALID_COUNT,
+            MISSES,
+        ]  # REPEATED up to ABSENT
         self._columns = np.array([*states, *ranked, MISSES], np.int32)
         self._total = np.zeros(self.width, np.int64)
 
@@ -131,9 +144,9 @@ def _add(
             row = rows[dimension, case] if dimension >= 0 else 0
             if len(ages):
                 # A NaN case was probed when it came, and must not count as invalid twice.
-                table[MISSES if column == INVALID else column, row, place] += sign
-                table[PENDING, row, place] -= sign
-                table[LATE + ages[case], row, place] += sign * (column > UNLABELLED)
+                table[MISSES if column == INVALID_COUNT else column, row, place] += sign
+                table[PENDING_COUNT, row, place] -= sign
+                table[LATE + ages[case], row, place] += sign * (column > UNLABELLED_COUNT)
             else:
                 table[column, row, place] += sign
     for column in range(len(total) * plain):

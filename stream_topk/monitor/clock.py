@@ -14,10 +14,18 @@ import numpy as np
 
 from stream_topk.batch.batch import Array
 from stream_topk.metrics.counts.counted import Counted
-from stream_topk.monitor.buckets import BLOCK, MINUTE, NOWHERE, SECOND, Bucket, grown, selected
+from stream_topk.monitor.buckets import (
+    BLOCK,
+    MINUTE_MICROS,
+    NOWHERE,
+    SECOND_MICROS,
+    Bucket,
+    grown,
+    selected,
+)
 from stream_topk.monitor.history import History
 
-AHEAD = 2 * MINUTE
+AHEAD = 2 * MINUTE_MICROS
 """A case dated further into the future is judged as if it were dated now."""
 SMALLEST_PIECE, BURST_PIECES, REPLAY_PIECES = 100, 64, 2000
 """A piece is at least so many cases, or one part in so many of the burst or the replay so far."""
@@ -50,7 +58,7 @@ class Pace(msgspec.Struct):
     """Cases in each of the last few minutes that had any."""
 
 
-class Clock:
+class StreamClock:
     """Counts cases into open buckets or into the history, and yields the buckets that close."""
 
     def __init__(self, pace: Pace, history: History, replay: bool) -> None:
@@ -69,20 +77,20 @@ class Clock:
         """Times for untimed cases."""
         pace = self.pace
         if not pace.timed:
-            return _made_up_minutes(np.arange(pace.seen, pace.seen + size)) * MINUTE
-        time = self._in_order(int(now * SECOND))
+            return _made_up_minutes(np.arange(pace.seen, pace.seen + size)) * MINUTE_MICROS
+        time = self._in_order(int(now * SECOND_MICROS))
         return np.arange(time, time + size) if waits else time
 
     def add(self, cases: Counted, strata: int, now: float, cut: bool) -> Iterator[Bucket]:
         """With `cut`, the cases' times do not matter to their labels, or are our own stamps."""
-        time, size, clock = cases.time, len(cases.outcomes), int(now * SECOND)
+        time, size, clock = cases.time, len(cases.outcomes), int(now * SECOND_MICROS)
         first, last = (time, time) if isinstance(time, int) else (int(time.min()), int(time.max()))
         if last > clock + AHEAD and not self._replay:
             time = clock if first == last else np.where(time > clock + AHEAD, clock, time)
             yield from self.add(msgspec.structs.replace(cases, time=time), strata, now, cut)
             return
         history, live = self._history, cut and not self._replay and first > clock - AHEAD
-        fresh = live and not cases.late and first // MINUTE == last // MINUTE
+        fresh = live and not cases.late and first // MINUTE_MICROS == last // MINUTE_MICROS
         if fresh and (newest := self._in_order(last)) != last:
             first = last = newest
             cases = msgspec.structs.replace(cases, time=newest)
@@ -95,13 +103,13 @@ class Clock:
             if covered.any():
                 history.add(selected(cases, np.flatnonzero(covered)), places[covered], now)
                 cases = selected(cases, np.flatnonzero(~covered))
-        if first // MINUTE == last // MINUTE:
+        if first // MINUTE_MICROS == last // MINUTE_MICROS:
             yield from self._fill(cases, last, strata, now, live)
             return
         if (np.diff(cases.time) < 0).any():
             cases = selected(cases, np.argsort(cases.time, kind="stable"))
         times = np.asarray(cases.time)
-        edges = [0, *(np.flatnonzero(np.diff(times // MINUTE)) + 1).tolist(), len(times)]
+        edges = [0, *(np.flatnonzero(np.diff(times // MINUTE_MICROS)) + 1).tolist(), len(times)]
         for start, stop in pairwise(edges):
             run = selected(cases, slice(start, stop))
             yield from self._fill(run, int(times[stop - 1]), strata, now, live)
@@ -110,7 +118,7 @@ class Clock:
         """Close the minutes that are over, once no case has come to them for `settle` seconds."""
         for minute in sorted(self.open):
             held = self.open[minute]
-            if now * SECOND < held.bucket.stop <= now * SECOND + 2 * AHEAD:
+            if now * SECOND_MICROS < held.bucket.stop <= now * SECOND_MICROS + 2 * AHEAD:
                 return
             if 0 <= now - held.touched < settle and now - held.opened < PATIENCE:
                 return
@@ -121,18 +129,18 @@ class Clock:
             yield self._close(minute)
 
     def resume(self, held: OpenBucket) -> None:
-        self.open[held.bucket.start // MINUTE] = held
+        self.open[held.bucket.start // MINUTE_MICROS] = held
         held.unsaved = np.zeros(held.bucket.counts.shape[1] // BLOCK + 1, bool)
         self._cells += held.bucket.counts.size
 
     def _in_order(self, time: int) -> int:
-        return self.pace.stamp if 0 < self.pace.stamp - time < SECOND else time
+        return self.pace.stamp if 0 < self.pace.stamp - time < SECOND_MICROS else time
 
     def _fill(
         self, cases: Counted, last: int, strata: int, now: float, live: bool
     ) -> Iterator[Bucket]:
         """Add cases of one minute, the latest of them at `last`."""
-        minute, pace, size, done = last // MINUTE, self.pace, len(cases.outcomes), 0
+        minute, pace, size, done = last // MINUTE_MICROS, self.pace, len(cases.outcomes), 0
         while done < size:
             held = self._open(minute, strata, now)
             piece = self._piece(minute, strata) if live and not cases.late else 0
@@ -164,13 +172,15 @@ class Clock:
 
     def _open(self, minute: int, strata: int, now: float) -> OpenBucket:
         if (held := self.open.get(minute)) is None:
-            start, stops = minute * MINUTE, self._history.stops
-            if len(stops) and start < stops[-1] < start + MINUTE:
+            start, stops = minute * MINUTE_MICROS, self._history.stops
+            if len(stops) and start < stops[-1] < start + MINUTE_MICROS:
                 start = int(stops[-1])  # the rest of a minute that was cut
-            lag = 0 if self._replay else max(int(now * SECOND) - start - MINUTE, 0)
+            lag = 0 if self._replay else max(int(now * SECOND_MICROS) - start - MINUTE_MICROS, 0)
             counts = np.zeros((self._counter.width, strata, 1))
             self.resume(
-                held := OpenBucket(Bucket(start, (minute + 1) * MINUTE, counts, lag=lag), now, now)
+                held := OpenBucket(
+                    Bucket(start, (minute + 1) * MINUTE_MICROS, counts, lag=lag), now, now
+                )
             )
         elif (lacking := strata - held.bucket.counts.shape[1]) > 0:
             self._cells += lacking * self._counter.width

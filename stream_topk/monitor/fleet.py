@@ -14,9 +14,9 @@ from stream_topk.batch.batch import Array
 from stream_topk.errors import InputError
 from stream_topk.metrics.counts import tally
 from stream_topk.monitor import buckets
-from stream_topk.monitor.buckets import MINUTE, Bucket, Counter, grown
+from stream_topk.monitor.buckets import MINUTE_MICROS, Bucket, Counter, grown
 from stream_topk.monitor.saved.blocks import by_bucket, read_bucket
-from stream_topk.monitor.saved.parts import BUCKETS, prefix
+from stream_topk.monitor.saved.parts import BUCKETS_PART, prefix
 
 SHARD = "(shard)"
 """The `by` name under which an aggregator counts each shard, so that one going down is no drop."""
@@ -28,7 +28,7 @@ def gains(
     stream: str, old: Mapping[str, bytes], new: Mapping[str, bytes], counter: Counter, strata: int
 ) -> list[Bucket]:
     """On the shard's own rows. Each copy holds the parts of one stream."""
-    named = [by_bucket(parts, prefix(BUCKETS, stream)) for parts in (old, new)]
+    named = [by_bucket(parts, prefix(BUCKETS_PART, stream)) for parts in (old, new)]
 
     def read(parts: Mapping[str, bytes], names: dict[str, list[str]]) -> list[Bucket]:
         found = []
@@ -64,10 +64,10 @@ def from_tallies(growth: Array, counter: Counter) -> list[Bucket]:
         return []
     hits = tally.figures(growth, counter.settings.k).hits
     counts[buckets.HITS :, :, 0] = np.diff(hits, prepend=0).T
-    counts[buckets.INVALID, :, 0] = growth[:, tally.N_INVALID]
+    counts[buckets.INVALID_COUNT, :, 0] = growth[:, tally.N_INVALID]
     counts[buckets.MISSES, :, 0] = n - hits[:, -1] - growth[:, tally.N_INVALID]
-    counts[buckets.PENDING, :, 0] = growth[:, tally.CASES].sum(1) - n
-    return [Bucket(_UNDATED, _UNDATED + MINUTE, counts)]
+    counts[buckets.PENDING_COUNT, :, 0] = growth[:, tally.CASES].sum(1) - n
+    return [Bucket(_UNDATED, _UNDATED + MINUTE_MICROS, counts)]
 
 
 def on_rows(bucket: Bucket, rows: Array, strata: int) -> Bucket:

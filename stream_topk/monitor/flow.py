@@ -11,7 +11,16 @@ REGULAR = 20
 SILENT_GAPS = 4.0
 """A gap is silence when it is so many times the month's second longest."""
 
-BATCHES, REFUSED, CASES, LABELS, REPEATED, CONFLICTING, EVICTED, UNMATCHED = range(COUNTERS := 8)
+(
+    FLOW_BATCHES,
+    FLOW_REFUSED,
+    FLOW_CASES,
+    FLOW_LABELS,
+    FLOW_REPEATED,
+    FLOW_CONFLICTING,
+    FLOW_EVICTED,
+    FLOW_UNMATCHED,
+) = range(COUNTERS := 8)
 
 
 class Pulse(msgspec.Struct):
@@ -45,7 +54,7 @@ class Flow(msgspec.Struct):
     cases: Pulse = msgspec.field(default_factory=Pulse)
     labels: Pulse = msgspec.field(default_factory=Pulse)
     minutes: dict[int, list[int]] = {}
-    """The counters of the last hour. UNMATCHED rises and falls with the labels that wait."""
+    """The counters of the last hour. FLOW_UNMATCHED rises and falls with the labels that wait."""
     lifetime: list[int] = msgspec.field(default_factory=lambda: [0] * COUNTERS)
     amended: dict[int, tuple[int, int]] = {}
     """By minute of the last hour: cases and corrections for closed minutes, and how far back."""
@@ -69,7 +78,7 @@ class Flow(msgspec.Struct):
     def unsettled(self, now: float) -> int:
         """How far back the counts keep changing, as when one host lags. Once is a backfill."""
         recent = [each for at, each in self.amended.items() if 0 <= now // 60 - at < RECENT_MINUTES]
-        if len(recent) < 2 or 20 * sum(n for n, _ in recent) < sum(self.recent(now, CASES)):
+        if len(recent) < 2 or 20 * sum(n for n, _ in recent) < sum(self.recent(now, FLOW_CASES)):
             return 0
         return sorted(behind for _, behind in recent)[len(recent) // 2]
 
@@ -84,7 +93,9 @@ class Flow(msgspec.Struct):
         )
         if before is None or totals == before:
             return False
-        for counter, total, earlier in zip(range(REPEATED, COUNTERS), totals, before, strict=True):
+        for counter, total, earlier in zip(
+            range(FLOW_REPEATED, COUNTERS), totals, before, strict=True
+        ):
             self.note(now, counter, total - earlier)
         return True
 

@@ -9,12 +9,19 @@ import numpy as np
 from stream_topk.batch.batch import Array
 from stream_topk.kernels.jit import bare_kernel
 from stream_topk.metrics.counts.counted import Counted
-from stream_topk.monitor.buckets import LABEL_AGES, MINUTE, NOWHERE, PENDING, Bucket, Counter
+from stream_topk.monitor.buckets import (
+    LABEL_AGES,
+    MINUTE_MICROS,
+    NOWHERE,
+    PENDING_COUNT,
+    Bucket,
+    Counter,
+)
 from stream_topk.monitor.detector.tuning import LONGEST_GAP
 
 START, STOP, MINUTES, LAG, JUDGED, FIELDS = range(6)
 """The rows of `index`. JUDGED is how many labels a bucket had when it was last a window's end."""
-MOST_BUCKETS, FEWEST_BUCKETS, MOST_CELLS = 512, 48, 6_000_000
+MOST_KEPT, FEWEST_KEPT, MOST_CELLS = 512, 48, 6_000_000
 WIDEST = 60
 """Minutes in one bucket, while there is room."""
 TROUBLE_BITS, UNSAVED = 0xFF, 1 << 31
@@ -46,16 +53,14 @@ class History:
 
     @property
     def capacity(self) -> int:
-        return min(
-            max(MOST_CELLS // (self.rows * self.counter.width), FEWEST_BUCKETS), MOST_BUCKETS
-        )
+        return min(max(MOST_CELLS // (self.rows * self.counter.width), FEWEST_KEPT), MOST_KEPT)
 
     def elapsed(self) -> Array:
         """A 0, then the minutes up to the end of each bucket. Long gaps count as less."""
         starts, stops, elapsed = self.starts, self.stops, np.zeros(self.size + 1)
-        elapsed[2:] = np.minimum(starts[1:] - stops[:-1], LONGEST_GAP * MINUTE)
+        elapsed[2:] = np.minimum(starts[1:] - stops[:-1], LONGEST_GAP * MINUTE_MICROS)
         elapsed[1:] += stops - starts
-        return elapsed.cumsum() / MINUTE  # type: ignore[no-any-return]
+        return elapsed.cumsum() / MINUTE_MICROS  # type: ignore[no-any-return]
 
     def find(self, times: Array) -> Array:
         """The bucket that covers each time, or -1."""
@@ -139,7 +144,7 @@ class History:
     def overflow(self, labelled_by: int) -> int:
         """How many of the oldest buckets should go. Those that still await labels are merged."""
         while (excess := self.size - self.capacity) > 0:
-            waiting = self.counts[PENDING, 0, :excess] > 0
+            waiting = self.counts[PENDING_COUNT, 0, :excess] > 0
             if not (waiting & (self.stops[:excess] > labelled_by)).any():
                 return excess
             minutes = self.index[MINUTES, : self.size]
@@ -151,7 +156,7 @@ class History:
     def close_past(self) -> None:
         """Once an hour has come live, older cases are a backfill and must not move the normal."""
         live = np.flatnonzero(self.index[LAG, : self.size] < LABEL_AGES[0])
-        if len(live) > 1 and self.stops[live[-1]] - self.starts[live[0]] > WIDEST * MINUTE:
+        if len(live) > 1 and self.stops[live[-1]] - self.starts[live[0]] > WIDEST * MINUTE_MICROS:
             self.horizon = int(self.starts[live[0]])
 
     def drop(self, count: int) -> None:
@@ -177,7 +182,7 @@ class History:
     def _may_merge(self, place: int, minutes: int, stop: int, behind: int) -> bool:
         fine = self.capacity // 8 + 8
         widest = min(4 * behind // fine, WIDEST) if behind >= fine else 0
-        narrow = stop - self.index[START, place] <= WIDEST * MINUTE
+        narrow = stop - self.index[START, place] <= WIDEST * MINUTE_MICROS
         return bool(self.index[MINUTES, place] + minutes <= widest and narrow)
 
     def _tidy(self) -> None:
@@ -190,7 +195,7 @@ class History:
             if not (
                 behind >= fine
                 and held <= min(4 * behind // fine, WIDEST)
-                and stops[place] - starts[first] <= WIDEST * MINUTE
+                and stops[place] - starts[first] <= WIDEST * MINUTE_MICROS
                 and trouble[place] == trouble[first]
             ):
                 firsts.append(place)

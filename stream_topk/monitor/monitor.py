@@ -21,11 +21,11 @@ from stream_topk.monitor import flow, watching
 from stream_topk.monitor.alerts.alert import Alert, Notification
 from stream_topk.monitor.alerts.incidents import Incidents
 from stream_topk.monitor.alerts.outbox import Outbox
-from stream_topk.monitor.buckets import PENDING, Bucket
+from stream_topk.monitor.buckets import PENDING_COUNT, Bucket
 from stream_topk.monitor.comparison.live import LiveComparison
 from stream_topk.monitor.saved import first_release
 from stream_topk.monitor.saved.incidents import IncidentWriter
-from stream_topk.monitor.saved.parts import STREAM, decode
+from stream_topk.monitor.saved.parts import STREAM_PART, decode
 from stream_topk.monitor.saved.streams import StreamWriter
 from stream_topk.monitor.state import StreamState
 from stream_topk.monitor.status import NOTHING_YET, StatusLine, status_line
@@ -212,7 +212,9 @@ class Monitor:
     def watch_status(self) -> pl.DataFrame:
         """Per stratum and k: learning, watching or thin, and the smallest drop it would page on."""
         seen = [name for name, stream in self._streams.items() if stream.state.pace.seen]
-        return pl.concat([watching.SCHEMA.to_frame(), *(self._survey(name).frame for name in seen)])
+        return pl.concat(
+            [watching.WATCH_SCHEMA.to_frame(), *(self._survey(name).frame for name in seen)]
+        )
 
     def diagnosis(
         self, identifier: str | None = None, stream: str = DEFAULT_STREAM
@@ -233,7 +235,9 @@ class Monitor:
     def unjudged(self) -> int:
         """Cases in closed minutes that still wait for their labels."""
         histories = (stream.history for stream in self._streams.values())
-        return round(sum(each.counts[PENDING, 0, : each.size].clip(0).sum() for each in histories))
+        return round(
+            sum(each.counts[PENDING_COUNT, 0, : each.size].clip(0).sum() for each in histories)
+        )
 
     def count(self, stream: str, batch: Batch, now: float, sent: float | None = None) -> None:
         """All or nothing. An untimed batch is dated `sent`, or else `now`."""
@@ -252,7 +256,7 @@ class Monitor:
         )
         counted = state.count(batch, now, signals_of=lambda _: signals)
         counted[0].signals = signals
-        chosen.state.flow.note(now, flow.BATCHES)
+        chosen.state.flow.note(now, flow.FLOW_BATCHES)
         chosen.add(counted, now, cut=untimed or not batch.waits)
         self.comparison.count(stream, batch, counted, now)
 
@@ -263,8 +267,8 @@ class Monitor:
     def refused(self, stream: str, now: float) -> None:
         """Note a batch that could not be counted."""
         chosen = self._streams.get(stream) or self._add(StreamState(stream, self.config.k))
-        chosen.state.flow.note(now, flow.BATCHES)
-        chosen.state.flow.note(now, flow.REFUSED)
+        chosen.state.flow.note(now, flow.FLOW_BATCHES)
+        chosen.state.flow.note(now, flow.FLOW_REFUSED)
         chosen.unsaved = True
 
     def observe(self, stream: str, gained: list[Bucket], now: float) -> None:
@@ -303,7 +307,7 @@ class Monitor:
         self.comparison.restore(parts)
         self._incident_writer.restore(parts, self.config.diagnose)
         self.restored = self.event_count
-        for name in sorted(name for name in parts if name.startswith(STREAM)):
+        for name in sorted(name for name in parts if name.startswith(STREAM_PART)):
             self._writers[self._add(decode(parts, name, StreamState)).state.name].restore(parts)
         for old in first_release.old_streams(parts):
             old.fill(self._add(old.state))
@@ -327,8 +331,8 @@ class Monitor:
     def _label(self, stream: str, labels: LateLabels, now: float) -> list[Counted]:
         chosen = self._stream(stream, now)
         counted = state_of(self.evaluator(stream)).label(labels, now)
-        chosen.state.flow.note(now, flow.BATCHES)
-        chosen.state.flow.note(now, flow.LABELS, len(labels.ids))
+        chosen.state.flow.note(now, flow.FLOW_BATCHES)
+        chosen.state.flow.note(now, flow.FLOW_LABELS, len(labels.ids))
         chosen.add(counted, now)
         return counted
 

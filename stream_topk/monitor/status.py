@@ -8,7 +8,7 @@ import numpy as np
 from stream_topk.metrics.counts import tally
 from stream_topk.metrics.evaluator import state_of
 from stream_topk.monitor.alerts.alert import Alert
-from stream_topk.monitor.buckets import HITS, INVALID, PROBED, SECOND
+from stream_topk.monitor.buckets import HITS, INVALID_COUNT, PROBED, SECOND_MICROS
 from stream_topk.monitor.detector.tuning import FAIR_BUCKETS, SUSPECT
 from stream_topk.monitor.history import JUDGED
 from stream_topk.monitor.kinds import KINDS
@@ -115,7 +115,7 @@ def _by_figures(survey: Survey, now: float) -> tuple[StatusLine, str]:
     sums = tally.figures(total, (k,))
     # During a page, the healthy minutes before it would flatter the figure.
     pages = stream.incidents.open.get(stream.state.name, {}).get("accuracy", {}).values()
-    lasted = now - min((each.track.started for each in pages), default=0) / SECOND
+    lasted = now - min((each.track.started for each in pages), default=0) / SECOND_MICROS
     recent, newest_case, newest_label = _recent(survey, now, min(span, max(lasted, 120)))
     shown = (
         recent if recent.n >= FEW_LABELS else _Figure(n, float(sums.hits[0, 0]), "since the start")
@@ -200,10 +200,10 @@ def _recent(survey: Survey, now: float, span: float) -> tuple[_Figure, float, fl
     counts = np.hstack(
         [history.counts[:, 0, : history.size], *(each.counts[:, 0] for each in opened)]
     )
-    ages = now - np.append(history.stops, [each.stop for each in opened]) / SECOND
-    n = counts[INVALID:PROBED].sum(0) + counts[HITS:].sum(0)
+    ages = now - np.append(history.stops, [each.stop for each in opened]) / SECOND_MICROS
+    n = counts[INVALID_COUNT:PROBED].sum(0) + counts[HITS:].sum(0)
     inside = ages < span - 1
-    cases = (n + counts[:INVALID].sum(0))[inside & (n > 0)].sum()
+    cases = (n + counts[:INVALID_COUNT].sum(0))[inside & (n > 0)].sum()
     when = f"in the last {duration(span)}"
     figure = _Figure(n[inside].sum(), counts[HITS, inside].sum(), when, cases)
     return (

@@ -19,13 +19,13 @@ from stream_topk.metrics.figures.frames import Reference
 from stream_topk.monitor import buckets, flow
 from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.monitor.alerts.incidents import Change, Incident, Incidents
-from stream_topk.monitor.buckets import SECOND, Bucket, Counter
-from stream_topk.monitor.clock import AHEAD, Clock
+from stream_topk.monitor.buckets import SECOND_MICROS, Bucket, Counter
+from stream_topk.monitor.clock import AHEAD, StreamClock
 from stream_topk.monitor.fleet import SHARD
 from stream_topk.monitor.history import JUDGED, UNSAVED, History
 from stream_topk.monitor.kinds import KINDS, accuracy, invalid, labels, mix
 from stream_topk.monitor.kinds.look import Look
-from stream_topk.monitor.kinds.rates import EVERY_RATE, RESET, SCORES, spend
+from stream_topk.monitor.kinds.rates import EVERY_RATE, RESET, SCORES_MARK, spend
 from stream_topk.monitor.kinds.seniority import fold_debuts, make_founders
 from stream_topk.monitor.state import StreamState
 from stream_topk.settings.daemon import Config
@@ -40,7 +40,7 @@ MANY_BUCKETS = 8
 MARKS = {
     rate.watched: rate.mark
     for rate in (accuracy.RATE, invalid.RATE, labels.RATE, mix.SHARES, mix.COST)
-} | {"scores": SCORES}
+} | {"scores": SCORES_MARK}
 _TOTAL_ONLY = [(ALL, ALL)]
 
 
@@ -60,7 +60,7 @@ class Stream:
         self.state, self.incidents, self.replay = state, incidents, replay
         self._evaluators, self._count_streams = evaluators, count_streams
         self.history = History(Counter(config))
-        self.clock = Clock(state.pace, self.history, replay)
+        self.clock = StreamClock(state.pace, self.history, replay)
         self.normals: dict[str, Array] = {}
         """For each rate, its normal from the buckets that have left the history."""
         self.suspects: dict[str, Array] = {}
@@ -130,17 +130,19 @@ class Stream:
         if self.replay or self.evaluator is None or alert.k is None:
             return None, None
         stratum = alert.by, alert.stratum
-        return diagnosis_of(state_of(self.evaluator), stratum, alert.k, started / SECOND, now)
+        return diagnosis_of(
+            state_of(self.evaluator), stratum, alert.k, started / SECOND_MICROS, now
+        )
 
     def observe(self, closed: list[Bucket], now: float) -> None:
         """Take what shards have added to their closed buckets."""
-        minute = int(now // 60) * buckets.MINUTE
+        minute = int(now // 60) * buckets.MINUTE_MICROS
         for bucket in closed:
-            if bucket.start > now * SECOND + AHEAD:
-                bucket.start, bucket.stop = minute, minute + buckets.MINUTE
+            if bucket.start > now * SECOND_MICROS + AHEAD:
+                bucket.start, bucket.stop = minute, minute + buckets.MINUTE_MICROS
             labelled, cases = bucket.totals()
             self.state.pace.seen += round(cases)
-            self.state.flow.note(now, flow.CASES, round(cases))
+            self.state.flow.note(now, flow.FLOW_CASES, round(cases))
             for pulse, amount in (self.state.flow.cases, cases), (self.state.flow.labels, labelled):
                 if amount > 0.5:
                     pulse.beat(now)
@@ -159,7 +161,7 @@ class Stream:
                 state.flow.labels.beat(now)
             if not cases.late:
                 state.pace.seen += size
-                state.flow.note(now, flow.CASES, size)
+                state.flow.note(now, flow.FLOW_CASES, size)
                 if not self.replay:
                     state.flow.cases.beat(now)
             if (cases.sign < 0 or not cases.late) and self.history.size:
@@ -176,12 +178,12 @@ class Stream:
             if not history.insert(bucket):
                 continue
             state.flow.advanced = now
-            last, whole = bucket.stop - 1, bucket.stop % buckets.MINUTE == 0
+            last, whole = bucket.stop - 1, bucket.stop % buckets.MINUTE_MICROS == 0
             state.credit += (
                 CELLS_PER_MINUTE if whole else CELLS_PER_PIECE + CELLS_PER_CASE * bucket.totals()[1]
             )
             if state.credit >= history.size * history.rows or history.size > history.capacity + 16:
-                self._look(now, min(last, int(now * SECOND)) if not self.replay else last)
+                self._look(now, min(last, int(now * SECOND_MICROS)) if not self.replay else last)
         if final and history.changed:
             self._look(now, last)
 
@@ -189,8 +191,8 @@ class Stream:
         state, history = self.state, self.history
         if self.clock.open:
             self.take(self.clock.due(now, settle), now)
-        if history.size and history.stops[-1] > now * SECOND + 2 * AHEAD:
-            self._pull_back(int(now * SECOND))
+        if history.size and history.stops[-1] > now * SECOND_MICROS + 2 * AHEAD:
+            self._pull_back(int(now * SECOND_MICROS))
         pause = min(max(history.size * history.rows / CELLS_PER_SECOND, 1.0), LONGEST_PAUSE)
         if history.changed and abs(now - state.looked_at) >= pause:
             self._look(now)
@@ -264,7 +266,7 @@ class Stream:
             seconds(self.config.label_wait, "label_wait") if history.size > history.capacity else 0
         )
         fold = history.overflow(
-            np.iinfo(np.int64).max if self.replay else int((now - wait) * SECOND)
+            np.iinfo(np.int64).max if self.replay else int((now - wait) * SECOND_MICROS)
         )
         if history.horizon is None and not self.replay:
             history.close_past()
@@ -314,7 +316,7 @@ class Stream:
 
     def _listen_to_the_past(self, bucket: Bucket, last: bool) -> None:
         """In a replay, find silence in the cases' own times. A lone last one may be a stray."""
-        pulses, time = self.state.flow, bucket.start / SECOND
+        pulses, time = self.state.flow, bucket.start / SECOND_MICROS
         previous, self.listening_since = pulses.cases.last, self.listening_since or time
         if previous is not None and not last and self.silence <= time - previous < flow.MONTH:
             self._listen_at(bucket.start)
@@ -326,7 +328,7 @@ class Stream:
 
     def _listen_at(self, time: int) -> None:
         if (kind := KINDS["silence"]) in self._kinds and kind.listen:
-            self._apply(kind.listen(Look(self, time / SECOND, time)), time / SECOND)
+            self._apply(kind.listen(Look(self, time / SECOND_MICROS, time)), time / SECOND_MICROS)
 
     def _pull_back(self, now: int) -> None:
         """The wall clock has gone back, or had leapt ahead."""

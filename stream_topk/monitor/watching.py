@@ -7,7 +7,12 @@ import polars as pl
 from msgspec.structs import replace
 
 from stream_topk.metrics.figures.frames import Reference
-from stream_topk.monitor.detector.tuning import BASELINE_WEIGHT, DAY, FAIR_BUCKETS, FAIR_CASES
+from stream_topk.monitor.detector.tuning import (
+    BASELINE_WEIGHT,
+    FAIR_BUCKETS,
+    FAIR_CASES,
+    LEARNING_MINUTES,
+)
 from stream_topk.monitor.detector.windows import IN_FULL
 from stream_topk.monitor.kinds import accuracy
 from stream_topk.monitor.kinds.look import Look
@@ -18,7 +23,7 @@ from stream_topk.spelling import stratum_phrase
 WATCHING, THIN, LEARNING = range(3)
 TOO_THIN = 0.25
 """A stratum that could not show a drop of this much within a day is too thin to watch."""
-SCHEMA = pl.Schema(
+WATCH_SCHEMA = pl.Schema(
     {
         **dict.fromkeys(("stream", "by", "stratum"), pl.String()),
         "k": pl.Int64(),
@@ -52,10 +57,12 @@ class Survey:
             self.lowest += min(float(shifts[0, 0, -45:].min(initial=0)), 0.0)
 
         # At its pace of the last day, or of the stream's life if that is shorter.
-        since = int(look.elapsed.searchsorted(look.elapsed[-1] - DAY))
+        since = int(look.elapsed.searchsorted(look.elapsed[-1] - LEARNING_MINUTES))
         daily = np.maximum(look.n[:, since:].sum(1), 1e-9)
         # What the history lacks of that day, as after an upgrade, went at the normal's pace.
-        lacking = min(look.elapsed[0], max(DAY - look.elapsed[-1] + look.elapsed[0], 0))
+        lacking = min(
+            look.elapsed[0], max(LEARNING_MINUTES - look.elapsed[-1] + look.elapsed[0], 0)
+        )
         daily += (
             lacking * self._normal_n[0] / np.maximum(verdicts["minutes"][0], look.elapsed[0] + 1)
         )
@@ -86,7 +93,7 @@ class Survey:
         age = (
             look.elapsed[-1] - look.elapsed[(look.cases > 0).argmax(1) if look.history.size else 0]
         )
-        starved = usable[0].any() & (look.n.sum(1) * DAY < FAIR_CASES * age)
+        starved = usable[0].any() & (look.n.sum(1) * LEARNING_MINUTES < FAIR_CASES * age)
         self.status = np.where(sharp, WATCHING, np.where(usable | starved, THIN, LEARNING))
         self.baseline = np.where(usable, rate, np.nan)
         self._drop = np.where(usable & (drop < rate), drop, np.nan)
@@ -133,4 +140,4 @@ class Survey:
             "smallest_drop": self._drop.T.ravel(),
             "firing": self._firing.T.ravel(),
         }
-        return pl.DataFrame(columns, SCHEMA).filter(self.occurs[row]).fill_nan(None)
+        return pl.DataFrame(columns, WATCH_SCHEMA).filter(self.occurs[row]).fill_nan(None)

@@ -27,7 +27,7 @@ from stream_topk.metrics.state import EvaluatorState
 from stream_topk.settings.baseline import parse_baseline
 from stream_topk.settings.daemon import Config
 from stream_topk.settings.names import DEFAULT_STREAM
-from stream_topk.store.history.files import History, outbox_entry, scan_history
+from stream_topk.store.history.files import HistoryFiles, outbox_entry, scan_history
 from stream_topk.store.history.rollup import MINUTE, minute_rows
 from stream_topk.store.origins import ORIGINS, origin_bytes
 from stream_topk.store.parquet.sink import parquet_bytes
@@ -92,7 +92,7 @@ def write_run(
             database.commit(
                 changes, outbox_entry([minute_rows(DEFAULT_STREAM, copy.take_history())])
             )
-            History(database, Config()).publish(time())
+            HistoryFiles(database, Config()).publish(time())
             database.commit({}, None, published=database.commits)
         write_bytes(parquet_bytes(snapshot), folder / SNAPSHOT)
 

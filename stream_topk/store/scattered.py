@@ -8,7 +8,7 @@ from numba import types
 from stream_topk.batch.batch import Array
 from stream_topk.kernels.jit import bare_kernel
 
-BLOCK_BYTES = 1 << 16
+READ_BYTES = 1 << 16
 """The most that one call reads for several records."""
 
 _NEAR_BYTES = 2048

@@ -27,7 +27,7 @@ from stream_topk.settings.durations import seconds
 from stream_topk.store import runs
 from stream_topk.store.clock import Clock
 from stream_topk.store.history.edits import EXPIRE_PENDING, FORGET, edit_row, pending_moved
-from stream_topk.store.history.files import History, outbox_entry, scan_history
+from stream_topk.store.history.files import HistoryFiles, outbox_entry, scan_history
 from stream_topk.store.history.rollup import MINUTE, minute_rows
 from stream_topk.store.history.writer import HistoryWriter
 from stream_topk.store.origins import ORIGINS
@@ -70,7 +70,7 @@ class Store:
             self.identity = database.identity
             noted = self.parts(_NOTES[0]).get(_NOTES[1], b"{}")
             self._notes = msgspec.json.decode(noted, type=_Notes)
-            self._history = History(database, config, self._notes.history_slots)
+            self._history = HistoryFiles(database, config, self._notes.history_slots)
             if horizon := self._notes.horizon or self._history.present:
                 self._clock.resume(horizon)
             for stream, parts in own_streams(database.parts).items():

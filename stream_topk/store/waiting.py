@@ -23,7 +23,7 @@ from stream_topk.atomic import sync_file, sync_folder
 from stream_topk.batch.batch import Array
 from stream_topk.database.folder import waiting_folder
 from stream_topk.metrics.late.log import WORD, Records, copy_records
-from stream_topk.store.scattered import BLOCK_BYTES, ask_ahead, read_records
+from stream_topk.store.scattered import READ_BYTES, ask_ahead, read_records
 
 SEGMENT_BYTES = 32 << 20
 RECENT_BYTES = 8 << 20
@@ -162,7 +162,7 @@ class FileLog:
         stored = stored[np.argsort(offsets[stored])]
         starts, lengths = offsets[stored], WORD * into.sizes[stored]
         targets, data = WORD * into.starts[stored], into.words.view(np.uint8)
-        block, reads, began = np.empty(BLOCK_BYTES, np.uint8), 0, time.perf_counter()
+        block, reads, began = np.empty(READ_BYTES, np.uint8), 0, time.perf_counter()
         done, ends = 0, np.maximum.accumulate(starts + lengths)
         while done < len(stored):
             segment = int(starts[done]) // self._segment_bytes
@@ -236,7 +236,7 @@ class FileLog:
 
     def _uncache(self, start: int, stop: int) -> None:
         """Leave the page cache to waiting cases. Its pages are also cheaper reused than new."""
-        if stop - start < BLOCK_BYTES or not hasattr(os, "posix_fadvise"):
+        if stop - start < READ_BYTES or not hasattr(os, "posix_fadvise"):
             return
         for segment, low, high in self._spans(start, stop):
             for copy in range(self.copies):

@@ -12,8 +12,8 @@ import polars as pl
 from stream_topk.views.ranks import UNRANKED
 from stream_topk.views.text import count, interval, percent
 
-Figure = dict[str, Any]
-Row = Mapping[str, Any]
+Chart = dict[str, Any]
+ChartRow = Mapping[str, Any]
 
 PERCENT = {"tickformat": ".1~%"}
 REFERENCE_LINES = {
@@ -22,7 +22,7 @@ REFERENCE_LINES = {
 }
 
 
-def against_k(rows: Sequence[Row]) -> Figure:
+def against_k(rows: Sequence[ChartRow]) -> Chart:
     """One stratum's accuracy at each k, with its baseline and chance."""
     if not any(row["n"] for row in rows):
         return blank("No labelled cases")
@@ -51,7 +51,7 @@ def against_k(rows: Sequence[Row]) -> Figure:
     return framed([accuracy, *references], {"showgrid": False}, PERCENT | {"rangemode": "tozero"})
 
 
-def rank_shares(bands: pl.DataFrame) -> Figure:
+def rank_shares(bands: pl.DataFrame) -> Chart:
     """The first row of `rank_bands`, as bars."""
     shares = bands.drop("by", "stratum").row(0, named=True) if bands.height else {}
     if not any(shares.values()):
@@ -71,7 +71,7 @@ def rank_shares(bands: pl.DataFrame) -> Figure:
     )
 
 
-def framed(data: list[Any], x: Row | None = None, y: Row | None = None) -> Figure:
+def framed(data: list[Any], x: ChartRow | None = None, y: ChartRow | None = None) -> Chart:
     axis = {"gridcolor": "--line", "zeroline": False, "automargin": True, "fixedrange": True}
     layout = {
         "paper_bgcolor": "--card",
@@ -88,13 +88,13 @@ def framed(data: list[Any], x: Row | None = None, y: Row | None = None) -> Figur
     return {"data": data, "layout": layout}
 
 
-def blank(reason: str) -> Figure:
+def blank(reason: str) -> Chart:
     figure = framed([], {"visible": False}, {"visible": False})
     figure["layout"]["annotations"] = [{"text": reason, "showarrow": False}]
     return figure
 
 
-def error_bars(rows: Iterable[Row], value: str, low: str, high: str) -> Figure:
+def error_bars(rows: Iterable[ChartRow], value: str, low: str, high: str) -> Chart:
     def reach(end: str) -> list[float]:
         return [0 if None in (row[end], row[value]) else abs(row[end] - row[value]) for row in rows]
 
@@ -102,9 +102,9 @@ def error_bars(rows: Iterable[Row], value: str, low: str, high: str) -> Figure:
     return bars | {"color": "--accent", "thickness": 1.5, "width": 3}
 
 
-def hover(texts: Iterable[str]) -> Figure:
+def hover(texts: Iterable[str]) -> Chart:
     return {"hovertext": list(texts), "hoverinfo": "text"}
 
 
-def reading(row: Row, value: str = "accuracy", low: str = "low", high: str = "high") -> str:
+def reading(row: ChartRow, value: str = "accuracy", low: str = "low", high: str = "high") -> str:
     return f"{percent(row[value])}% {interval(row[low], row[high])}, n = {count(row['n'])}"

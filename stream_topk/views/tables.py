@@ -40,6 +40,8 @@ _RANKING = {"recall": "Recall", "ndcg": "nDCG"}
 
 @dataclass
 class Column:
+    """One column of a table, as text."""
+
     head: str
     cells: list[str]
     numeric: bool = True
@@ -47,6 +49,8 @@ class Column:
 
 @dataclass
 class Table:
+    """Text that is ready for a terminal, Markdown, LaTeX or HTML to lay out."""
+
     title: str
     keys: list[Column]
     """The columns that say what a row is about."""

@@ -8,7 +8,7 @@ import polars as pl
 
 from stream_topk.monitor.alerts.alert import RESOLVED, Alert
 from stream_topk.views import charts
-from stream_topk.views.charts import Figure, Row
+from stream_topk.views.charts import Chart, ChartRow
 from stream_topk.views.phrases import place
 from stream_topk.views.text import inert, interval, percent, shortened
 
@@ -27,13 +27,13 @@ _CAPTIONS, _CAPTION_LENGTH, _HOVER_LENGTH = 3, 28, 100
 
 def over_time(
     points: pl.DataFrame,
-    row: Row,
+    row: ChartRow,
     alerts: Sequence[Alert] = (),
     now: float | None = None,
     annotations: Iterable[tuple[float, str]] = (),
     estimates: pl.DataFrame | None = None,
     past: pl.DataFrame | None = None,
-) -> Figure:
+) -> Chart:
     """A `trend` with its interval band, the baseline and chance of `row`, and marks for events.
 
     `estimates` are from `estimate_steps`, and `past` from `past_estimates`.
@@ -93,7 +93,7 @@ def _period(steps: pl.DataFrame, now: float | None) -> tuple[datetime, datetime]
     return first - margin, last + margin
 
 
-def _reach(marks: list[float], row: Row) -> tuple[float, float]:
+def _reach(marks: list[float], row: ChartRow) -> tuple[float, float]:
     if row.get("baseline") is not None:
         marks.append(row["baseline"])
     # Chance far below the data would flatten the curve, so it is then left out.
@@ -104,8 +104,8 @@ def _reach(marks: list[float], row: Row) -> tuple[float, float]:
 
 
 def _stairs(
-    steps: pl.DataFrame, name: str, colour: str, dash: str, reading: Callable[[Row], str]
-) -> Iterator[Figure]:
+    steps: pl.DataFrame, name: str, colour: str, dash: str, reading: Callable[[ChartRow], str]
+) -> Iterator[Chart]:
     """Each step is level over the time that it covers, so that a change is drawn where it was."""
     runs = steps.with_columns(run=(~pl.col("joined")).cum_sum()).partition_by("run")
     for number, run in enumerate(runs):
@@ -133,7 +133,7 @@ def _stairs(
         }
 
 
-def _past_estimates(rows: Sequence[Row]) -> Figure:
+def _past_estimates(rows: Sequence[ChartRow]) -> Chart:
     return {
         "name": "past estimate",
         "x": [_time(row["time"]) for row in rows],
@@ -147,11 +147,11 @@ def _past_estimates(rows: Sequence[Row]) -> Figure:
     }
 
 
-def _estimated(row: Row) -> str:
+def _estimated(row: ChartRow) -> str:
     return f"estimated {percent(row['accuracy'], 1)}% {interval(row['low'], row['high'], 1)}"
 
 
-def _between(row: Row) -> str:
+def _between(row: ChartRow) -> str:
     day = "%b %d " * (row["end"] - row["time"] >= timedelta(days=1))
     return f"{row['time']:%b %d %H:%M} to {row['end']:{day}%H:%M}"
 
@@ -164,7 +164,7 @@ def _alert_marks(alerts: Sequence[Alert], name: str) -> list[Mark]:
     ]
 
 
-def _captions(marks: list[Mark], middle: datetime) -> Iterator[Figure]:
+def _captions(marks: list[Mark], middle: datetime) -> Iterator[Chart]:
     """Each on a line of its own and on the roomier side, so that none covers another."""
     for line, (time, words) in enumerate(marks):
         yield {

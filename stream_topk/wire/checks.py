@@ -33,7 +33,7 @@ from stream_topk.settings.counting import MAX_K
 from stream_topk.settings.names import ALL
 
 LEAST_KEY_KIND = -4
-SIGNAL_COUNT = 6
+SIGNALS_ON_WIRE = 6
 
 
 def check_batch(batch: Batch, ignore_label: int | str | None = None) -> Batch:
@@ -138,7 +138,7 @@ def _check_signals(signals: Signals, size: int) -> int:
     inside = not len(cases) or (cases[0] >= 0 and cases[-1] < size)
     _need(inside and (cases[1:] > cases[:-1]).all(), "sampled", "must name cases in rising order")
     width = checked_array(signals.values, "signal_values", ("f4",), len(cases), None).shape[1]
-    _need(width == SIGNAL_COUNT, "signal_values", f"need {SIGNAL_COUNT} for each case")
+    _need(width == SIGNALS_ON_WIRE, "signal_values", f"need {SIGNALS_ON_WIRE} for each case")
     return len(cases)
 
 

@@ -13,7 +13,7 @@ from stream_topk import DeliveryError, Producer
 from stream_topk.cli.app import main
 from stream_topk.cli.keygen import keygen
 from stream_topk.database.sqlite import read_contents
-from stream_topk.store.history.files import History
+from stream_topk.store.history.files import HistoryFiles
 from stream_topk.store.runs import load_run
 from tests.daemons import PATIENCE, Daemon, Embedded, fetch, overall, wait_until
 from tests.store.traffic import Traffic, history_of, tallied
@@ -95,7 +95,7 @@ def test_forget_leaves_nothing_of_a_stream(tmp_path, monkeypatch, killed_before_
         with monkeypatch.context() as patch:
             patch.setattr("sys.stdin", io.StringIO("retired\n"))
             if killed_before_history:
-                patch.setattr(History, "publish", lambda *_: None)
+                patch.setattr(HistoryFiles, "publish", lambda *_: None)
                 patch.setattr("stream_topk.store.store.shutil.rmtree", lambda *_: None)
                 patch.setattr("stream_topk.daemon.operations._HISTORY_PATIENCE_SECONDS", 0)
             assert command("forget", "retired", *url) == 0

@@ -19,7 +19,7 @@ def scrape(daemon):
 
 
 def test_after_a_restart_counts_go_on_and_the_daemons_own_start_at_zero(tmp_path, monkeypatch):
-    monkeypatch.setattr(metrics_routes, "PATIENCE_SECONDS", PATIENCE)
+    monkeypatch.setattr(metrics_routes, "SCRAPE_WAIT_SECONDS", PATIENCE)
     for total in (3, 6):
         with Embedded(tmp_path, metrics_strata=1) as daemon:
             count_three(daemon, total)
@@ -33,11 +33,11 @@ def test_after_a_restart_counts_go_on_and_the_daemons_own_start_at_zero(tmp_path
 
 
 def test_a_scrape_is_answered_while_the_counting_thread_is_stuck(tmp_path, monkeypatch):
-    monkeypatch.setattr(metrics_routes, "PATIENCE_SECONDS", PATIENCE)
+    monkeypatch.setattr(metrics_routes, "SCRAPE_WAIT_SECONDS", PATIENCE)
     with Embedded(tmp_path) as daemon:
         count_three(daemon)
         scrape(daemon)
-        monkeypatch.setattr(metrics_routes, "PATIENCE_SECONDS", 0.05)
+        monkeypatch.setattr(metrics_routes, "SCRAPE_WAIT_SECONDS", 0.05)
         gate = threading.Barrier(2, timeout=PATIENCE)
         stuck = daemon.engine.run(lambda: (gate.wait(), gate.wait()))
         asyncio.run_coroutine_threadsafe(stuck, daemon.loop)

@@ -20,7 +20,7 @@ LONG = frame_of(FLAT["long scores"](CASES)).sort("id")
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(scanning, "FEWEST_BYTES", 0)
-    monkeypatch.setattr(scanning, "PIECE_BYTES", 2500)
+    monkeypatch.setattr(scanning, "SCANNED_BYTES", 2500)
     monkeypatch.setattr(text, "FIRST_BLOCK_BYTES", 2500)
     monkeypatch.setattr(text, "BLOCK_BYTES", 2500)
 

@@ -5,7 +5,7 @@ from datetime import datetime
 import numpy as np
 
 from stream_topk import Config, Monitor
-from stream_topk.monitor.buckets import HITS, MINUTE, MISSES, SECOND, Bucket
+from stream_topk.monitor.buckets import HITS, MINUTE_MICROS, MISSES, SECOND_MICROS, Bucket
 
 START = 1_700_000_040
 
@@ -83,10 +83,10 @@ def paged_minutes(n, hits):
     """The pages of a default monitor with one k, given each minute's cases and hits."""
     monitor = Monitor(Config(k=1, windows=()))
     for minute, (cases, good) in enumerate(zip(n.tolist(), hits.tolist(), strict=True)):
-        counts, start = np.zeros((HITS + 1, 1, 1)), (START + 60 * minute) * SECOND
+        counts, start = np.zeros((HITS + 1, 1, 1)), (START + 60 * minute) * SECOND_MICROS
         counts[MISSES], counts[HITS] = cases - good, good
         monitor.observe(
-            "default", [Bucket(start, start + MINUTE, counts)], START + 60 * minute + 61
+            "default", [Bucket(start, start + MINUTE_MICROS, counts)], START + 60 * minute + 61
         )
     return [
         minute_of(alert)

@@ -74,7 +74,7 @@ def test_labels_three_days_late_page_when_they_come(random, share):
 
 
 def test_waiting_buckets_are_bounded_and_still_page(random, monkeypatch):
-    monkeypatch.setattr(history, "MOST_BUCKETS", 48)
+    monkeypatch.setattr(history, "MOST_KEPT", 48)
     accuracy = np.r_[np.full(120, 0.9), np.full(40, 0.6)]
     waiting = play(random, accuracy, lambda hit: np.inf)
     assert len([name for name in waiting.changes() if name.startswith("buckets/")]) <= 2 * 48

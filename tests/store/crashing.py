@@ -8,15 +8,15 @@ import time
 from stream_topk.cli.app import main
 from stream_topk.daemon.publishing import Publishing
 from stream_topk.database.sqlite import Database
-from stream_topk.store.history.files import History
+from stream_topk.store.history.files import HistoryFiles
 
 # Each point: the method, and whether the kill comes once it has run.
 POINTS = {
     "waiting cases written, not committed": (Database, "commit", False),
     "committed, not acknowledged": (Database, "commit", True),
     "acknowledged, not published": (Publishing, "publish", False),
-    "one history file of several written": (History, "_replace", True),
-    "history written, outbox not cleared": (History, "publish", True),
+    "one history file of several written": (HistoryFiles, "_replace", True),
+    "history written, outbox not cleared": (HistoryFiles, "publish", True),
 }
 
 

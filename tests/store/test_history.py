@@ -13,7 +13,7 @@ from stream_topk.errors import StoreError
 from stream_topk.settings.daemon import Config
 from stream_topk.store.history import files as history_module
 from stream_topk.store.history.edits import EXPIRE_PENDING, FORGET, edit_row
-from stream_topk.store.history.files import History, outbox_entry, scan_history
+from stream_topk.store.history.files import HistoryFiles, outbox_entry, scan_history
 from stream_topk.store.history.rollup import SUMMED_COLUMNS, minute_rows, summed
 
 DAY = 86400
@@ -47,13 +47,13 @@ def total(database):
 
 
 def test_the_glob_works_before_any_case(database):
-    History(database, Config())
+    HistoryFiles(database, Config())
     assert total(database) == 0
 
 
 def test_old_rows_coarsen_and_every_case_stays_in_a_bucket_that_covers_it(database):
     config = Config(history_minutes="1d", history_hours="5d", history_days="40d")
-    history, random, cases = History(database, config), np.random.default_rng(0), []
+    history, random, cases = HistoryFiles(database, config), np.random.default_rng(0), []
     for now in range(START, START + 90 * DAY, 5 * DAY):
         times = now - random.integers(0, 6 * DAY, 200)
         queue(database, times)
@@ -79,7 +79,7 @@ def test_old_rows_coarsen_and_every_case_stays_in_a_bucket_that_covers_it(databa
 
 
 def test_many_strata_roll_up_early_and_the_overall_rows_keep_their_minutes(database):
-    history = History(database, Config(history_rows=250))
+    history = HistoryFiles(database, Config(history_rows=250))
     strata = ["all", *map(str, range(99))]
     for minute in range(0, 600, 40):
         queue(database, [START + 60 * minute] * 100, strata)
@@ -92,7 +92,7 @@ def test_many_strata_roll_up_early_and_the_overall_rows_keep_their_minutes(datab
 
 
 def test_old_data_keeps_its_minutes_and_a_future_time_does_not_age_the_rest(database):
-    history = History(database, Config())
+    history = HistoryFiles(database, Config())
     queue(database, [START, START + 60])
     history.publish(START + 999 * DAY)
     assert scan(database).collect()["seconds"].to_list() == [60, 60]
@@ -108,7 +108,7 @@ def test_a_failure_around_any_file_counts_nothing_twice(
     database, monkeypatch, failing, survives, at_once
 ):
     monkeypatch.setattr(history_module, "_FOLD_ROWS", at_once)
-    history, write, calls = History(database, Config()), History._write, []
+    history, write, calls = HistoryFiles(database, Config()), HistoryFiles._write, []
     days = [START, START + DAY, START + 2 * DAY]
     queue(database, days[:2])
     history.publish(START + 9 * DAY)
@@ -120,11 +120,11 @@ def test_a_failure_around_any_file_counts_nothing_twice(
         if len(calls) == failing:
             raise OSError("cut off")
 
-    monkeypatch.setattr(History, "_write", write_then_fail)
+    monkeypatch.setattr(HistoryFiles, "_write", write_then_fail)
     with pytest.raises(OSError, match="cut off"):
         history.publish(START + 9 * DAY)
     queue(database, days, n=100)
-    (history if survives else History(database, Config())).publish(START + 9 * DAY)
+    (history if survives else HistoryFiles(database, Config())).publish(START + 9 * DAY)
     assert total(database) == 332
 
 
@@ -134,22 +134,22 @@ def test_a_backlog_written_in_parts_leaves_alone_a_file_that_is_ahead(database, 
             raise OSError("cut off")
         write(self, slot, *arguments)
 
-    write, ahead = History._write, START // DAY % history_module.RING
+    write, ahead = HistoryFiles._write, START // DAY % history_module.RING
     queue(database, [START + 5 * DAY])
     queue(database, [START], n=10)
     with monkeypatch.context() as patch:
-        patch.setattr(History, "_write", cut_off)
+        patch.setattr(HistoryFiles, "_write", cut_off)
         patch.setattr(history_module, "summed", lambda rows: summed(rows).sort("time"))
         with pytest.raises(OSError, match="cut off"):
-            History(database, Config()).publish(START)
+            HistoryFiles(database, Config()).publish(START)
     assert total(database) == 10
     monkeypatch.setattr(history_module, "_FOLD_ROWS", 1)
-    History(database, Config()).publish(START + 5 * DAY)
+    HistoryFiles(database, Config()).publish(START + 5 * DAY)
     assert total(database) == 11
 
 
 def test_a_reader_beside_the_writer_always_gets_the_right_total(database, monkeypatch):
-    history, random = History(database, Config()), np.random.default_rng(0)
+    history, random = HistoryFiles(database, Config()), np.random.default_rng(0)
     queue(database, [START, START + DAY], n=50)
     history.publish(START + DAY)
     planned_early = scan(database).select(pl.sum("n"))
@@ -171,7 +171,7 @@ def test_a_reader_beside_the_writer_always_gets_the_right_total(database, monkey
 
 
 def test_a_query_begun_before_a_file_grows_still_reads_it(database, monkeypatch):
-    history, seen = History(database, Config()), []
+    history, seen = HistoryFiles(database, Config()), []
     queue(database, [START])
     history.publish(START)
     begun = scan(database).select(pl.sum("n"))
@@ -185,16 +185,16 @@ def test_a_query_begun_before_a_file_grows_still_reads_it(database, monkeypatch)
 
 def test_files_that_do_not_fit_the_database_are_refused(database, tmp_path_factory):
     queue(database, [START])
-    History(database, Config()).publish(START)
+    HistoryFiles(database, Config()).publish(START)
     other = Database(tmp_path_factory.mktemp("other"))
     shutil.copytree(database.folder / "history", other.folder / "history")
     with pytest.raises(StoreError, match="the database beside it"):
-        History(other, Config())
+        HistoryFiles(other, Config())
 
 
 @pytest.mark.parametrize("running", [True, False])
 def test_a_harmed_file_is_named_and_set_aside_and_never_misread(database, running):
-    history, dice = History(database, Config()), np.random.default_rng(0)
+    history, dice = HistoryFiles(database, Config()), np.random.default_rng(0)
     queue(database, [START + DAY], n=1000)
     path = database.folder / "history" / "days-00.parquet"
     for turn in range(30):
@@ -209,7 +209,7 @@ def test_a_harmed_file_is_named_and_set_aside_and_never_misread(database, runnin
             scan_history(database.folder)
         assert scan_history(database.folder, skip_damaged=True).collect()["n"].sum() == 1000
         assert history.is_disturbed()
-        history = history if running else History(database, Config())
+        history = history if running else HistoryFiles(database, Config())
         history.publish(START + DAY)
         assert "days-00.parquet is damaged" in history.damage.pop()
         assert total(database) == 1000
@@ -219,7 +219,7 @@ def test_a_harmed_file_is_named_and_set_aside_and_never_misread(database, runnin
 @pytest.mark.parametrize("published_before", [True, False])
 def test_an_edit_changes_the_rows_before_it_and_only_once(database, published_before):
     def sums():
-        History(database, Config()).publish(START + DAY)
+        HistoryFiles(database, Config()).publish(START + DAY)
         return scan(database).select(pl.sum("n", "pending", "expired")).collect().row(0)
 
     queue(database, [START, START + DAY])
@@ -234,14 +234,14 @@ def test_an_edit_changes_the_rows_before_it_and_only_once(database, published_be
 
 
 def test_nothing_rolls_up_beyond_the_horizon(database):
-    history = History(database, Config())
+    history = HistoryFiles(database, Config())
     queue(database, [START, START + 32 * DAY])
     history.publish(START + 32 * DAY, horizon=START + 3)
     assert scan(database).collect()["seconds"].to_list() == [60, 60]
 
 
 def test_history_goes_on_after_its_folder_is_deleted(database):
-    history = History(database, Config())
+    history = HistoryFiles(database, Config())
     for n in (1, 10):
         shutil.rmtree(database.folder / "history")
         queue(database, [START], n=n)

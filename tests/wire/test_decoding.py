@@ -68,7 +68,7 @@ def test_decoded_arrays_are_aligned_wherever_the_frame_lies():
 
 
 def test_the_decoder_knows_the_constants_of_the_kernels():
-    assert confidence.SIGNAL_COUNT == soundness.SIGNAL_COUNT
+    assert confidence.SIGNAL_COUNT == soundness.SIGNALS_ON_WIRE
     assert shortlists.TEXT_NAMES == soundness.LEAST_KEY_KIND
 
 

@@ -29,22 +29,24 @@ from stream_topk.views.terminal.printing import print_alerts, print_table
 from stream_topk.views.terminal.screen import STATUS_PATH, Screen, Status
 from stream_topk.views.why_tables import confusion_table, culprit_table, miss_table
 
-LABEL_DELAY, SHIFT, FIX, END = 10, 35, 58, 100
+LABEL_DELAY, SHIFT_AT, FIX_AT, END_AT = 10, 35, 58, 100
 """In simulated minutes. The story runs past its end while anything still fires."""
 NARRATION = {
     0: f"A model classes {CASES_PER_MINUTE:,} molecules a minute. "
     f"Each label comes back from the lab {LABEL_DELAY} minutes later.",
-    SHIFT: "One lab starts sending far larger molecules. Their labels are not back yet.",
-    SHIFT + LABEL_DELAY: "The late labels of the larger molecules start to arrive.",
-    FIX: "The on-call engineer routes the larger molecules to another model.",
+    SHIFT_AT: "One lab starts sending far larger molecules. Their labels are not back yet.",
+    SHIFT_AT + LABEL_DELAY: "The late labels of the larger molecules start to arrive.",
+    FIX_AT: "The on-call engineer routes the larger molecules to another model.",
 }
-PATIENCE_SECONDS = 300
-TABLES_AT = (SHIFT - 1, SHIFT + LABEL_DELAY - 1, FIX - 1)
+DEMO_WAIT_SECONDS = 300
+TABLES_AT = (SHIFT_AT - 1, SHIFT_AT + LABEL_DELAY - 1, FIX_AT - 1)
 """All is well; only the estimate has fallen; the labels agree."""
 WHY_ROWS = 3
 
 
 class Story:
+    """Plays the demo through a real daemon."""
+
     def __init__(self, folder: Path, seconds: float) -> None:
         self.config = Config(
             listen=("tcp://127.0.0.1:0",),
@@ -53,8 +55,8 @@ class Story:
             bins={"heavy_atoms": (12, 19)},
             windows=("15m", "1h"),
         )
-        self.pace = seconds / END
-        self.now = (time.time() // 60 - END) * 60
+        self.pace = seconds / END_AT
+        self.now = (time.time() // 60 - END_AT) * 60
         self.console = Console(highlight=False, markup=False)
         self.labelled = 0
         self.told: set[str] = set()
@@ -74,7 +76,7 @@ class Story:
             self.url = f"http://{self.engine.addresses['http']}"
             self.console.print(f"Dashboard: {self.url}", style="bold")
             address = self.engine.addresses["listen"]
-            async with Producer(address, timeout=PATIENCE_SECONDS) as producer:
+            async with Producer(address, timeout=DEMO_WAIT_SECONDS) as producer:
                 await self._run(producer)
             if keep:
                 self.console.print(f"\nThe dashboard stays at {self.url} until Ctrl-C.")
@@ -88,16 +90,16 @@ class Story:
         random = np.random.default_rng(0)
         at_the_lab: deque[tuple[Any, Any]] = deque()
         with Live(console=self.console, auto_refresh=False, transient=True) as live:
-            for minute in range(2 * END):
-                if minute >= END and not self.told:
+            for minute in range(2 * END_AT):
+                if minute >= END_AT and not self.told:
                     break
                 pause = asyncio.create_task(asyncio.sleep(self.pace))
                 if minute in NARRATION:
                     self._say(minute, NARRATION[minute])
-                if minute == FIX:
+                if minute == FIX_AT:
                     note = {"text": "large molecules rerouted"}
                     await ask(self.url, "/api/v1/annotations", dict, body=note)
-                batch, labels = one_minute(random, unfamiliar=SHIFT <= minute < FIX)
+                batch, labels = one_minute(random, unfamiliar=SHIFT_AT <= minute < FIX_AT)
                 ids = np.arange(CASES_PER_MINUTE) + minute * CASES_PER_MINUTE
                 at_the_lab.append((ids, labels))
                 times = self.now + np.arange(CASES_PER_MINUTE) * 60 / CASES_PER_MINUTE
@@ -118,7 +120,7 @@ class Story:
         self._tell(await engine.run(engine.monitor.firing), await engine.run(engine.monitor.alerts))
         if minute in TABLES_AT:
             await self._print_table()
-        if minute == FIX - 1:
+        if minute == FIX_AT - 1:
             await self._print_why(minute)
         if self.console.is_terminal:
             live.update(Group("", Screen(await self._status(), alerts=0)), refresh=True)

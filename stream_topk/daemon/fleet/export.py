@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from stream_topk.daemon.engine import Engine
 
-VERSION = 2
+EXPORT_VERSION = 2
 """Format 1 has no buckets by minute, and is still read."""
 PATH = "/api/v1/state"
 
@@ -50,7 +50,7 @@ def routes(engine: "Engine") -> list[web.RouteDef]:
         }
         contents.unchanged = [key for key in contents.unchanged if is_exported(*key)]
         listen = engine.addresses.get("listen", "")
-        return msgspec.msgpack.encode(Export(VERSION, engine.problem, contents, listen))
+        return msgspec.msgpack.encode(Export(EXPORT_VERSION, engine.problem, contents, listen))
 
     async def state(request: web.Request) -> web.Response:
         identity, commits = request.query.get("identity", ""), request.query.get("commits", "0")
@@ -71,9 +71,12 @@ async def fetch(client: "ClientSession", url: str, known: Contents | None = None
 def read_export(body: bytes | bytearray, known: Contents | None = None) -> Export:
     """Decode an answer, and fill in the parts that it left out."""
     try:
-        if (version := msgspec.msgpack.decode(body, type=_Versioned).version) not in (1, VERSION):
+        if (version := msgspec.msgpack.decode(body, type=_Versioned).version) not in (
+            1,
+            EXPORT_VERSION,
+        ):
             raise ConnectionError(
-                f"it sends format {version} and this release reads up to {VERSION}"
+                f"it sends format {version} and this release reads up to {EXPORT_VERSION}"
             )
         export, earlier = msgspec.msgpack.decode(body, type=Export), known.parts if known else {}
         while export.contents.unchanged:

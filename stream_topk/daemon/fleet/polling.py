@@ -18,8 +18,8 @@ from stream_topk.store.shards import streams_to_copy
 from stream_topk.store.store import Store
 from stream_topk.throttle import Throttle
 
-LIVE, STALE, MISSING, DUPLICATE = "live", "stale", "missing", "duplicate"
-PATIENCE_SECONDS = 5
+LIVE, STALE, NEVER_HEARD, DUPLICATE = "live", "stale", "missing", "duplicate"
+STRAGGLER_SECONDS = 5
 """How long the other shards' counts wait for a slow one."""
 PAUSE_PER_SECOND_WORKED = 3
 
@@ -30,7 +30,7 @@ class Shard(msgspec.Struct):
     """What /api/v1/health says of one address."""
 
     url: str
-    status: str = MISSING
+    status: str = NEVER_HEARD
     """A missing shard has given no counts since this daemon started; a stale one has stopped."""
     problem: str | None = "it has not answered yet"
     identity: str | None = None
@@ -82,7 +82,7 @@ class Fleet:
         }
         self._asking |= begun
         if begun:
-            await asyncio.wait(begun.values(), timeout=PATIENCE_SECONDS)
+            await asyncio.wait(begun.values(), timeout=STRAGGLER_SECONDS)
         done = {url: task for url, task in self._asking.items() if task.done()}
         self._asking = {url: task for url, task in self._asking.items() if url not in done}
         return {url: task.exception() or task.result() for url, task in done.items()}
@@ -95,7 +95,7 @@ class Fleet:
                 self._take(shard, answered.get(shard.url), holders)
                 shard.current_at = now
             except (ConnectionError, InputError, StoreError) as error:
-                shard.status, shard.problem = STALE if shard.identity else MISSING, str(error)
+                shard.status, shard.problem = STALE if shard.identity else NEVER_HEARD, str(error)
             if before != (shard.status, shard.problem):
                 log.log(logging.WARNING if shard.problem else logging.INFO, "%r", _sentence(shard))
         return self._sum.settle(now)

@@ -14,7 +14,7 @@ from stream_topk.daemon.engine import Engine
 from stream_topk.daemon.fleet.polling import DUPLICATE, LIVE
 from stream_topk.views.prometheus import PREFIX, Readings, described, since, stream_metrics
 
-PATIENCE_SECONDS = 2.0
+SCRAPE_WAIT_SECONDS = 2.0
 """How long a scrape waits for the counting thread before it settles for the last readings."""
 
 _COMPRESS_IN_THREAD_BYTES = 16 << 10
@@ -59,7 +59,7 @@ class _Scrapes:
             self._reading = asyncio.create_task(
                 engine.run(lambda: Readings(engine.monitor, engine.clock()))
             )
-        done, _ = await asyncio.wait([self._reading], timeout=PATIENCE_SECONDS)
+        done, _ = await asyncio.wait([self._reading], timeout=SCRAPE_WAIT_SECONDS)
         if done:
             self._readings = done.pop().result()
         return self._readings

@@ -26,7 +26,7 @@ from stream_topk.kernels import scanning
 
 FEWEST_BYTES = 4 << 20
 """Below this, loading the kernels would cost more than they save."""
-PIECE_BYTES = 12 << 20
+SCANNED_BYTES = 12 << 20
 
 _MOST_THREADS = 4
 _PER_ROW = ("candidates", "scores", "rank", "relevant")
@@ -73,7 +73,7 @@ def _spans(file: IO[bytes], grid: Grid, id_place: int) -> Iterator[tuple[int, in
         file.readline(MAX_ROW_BYTES)
     start, size = file.tell(), os.fstat(file.fileno()).st_size
     while start < size:
-        stop = file.seek(min(size, start + PIECE_BYTES)) + len(file.readline(MAX_ROW_BYTES))
+        stop = file.seek(min(size, start + SCANNED_BYTES)) + len(file.readline(MAX_ROW_BYTES))
         first = None
         while line := file.readline(MAX_ROW_BYTES):
             key = line.split(grid.separator.encode())[id_place : id_place + 1]

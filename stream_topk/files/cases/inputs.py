@@ -9,7 +9,7 @@ import polars as pl
 from stream_topk.errors import InputError
 from stream_topk.files.cases import cells, entries, literals
 from stream_topk.files.formats.table import ROW, FileTable, read_ahead, reading
-from stream_topk.files.infer.plan import Plan, Row
+from stream_topk.files.infer.plan import Plan, RowKind
 from stream_topk.files.infer.probes import Cell
 from stream_topk.files.layout import Layout
 from stream_topk.files.paths import partition_values
@@ -96,7 +96,7 @@ class Input:
             standard["time"] = given["time"]
         if "id" in given:
             ids = standard["id"] = self.ids(given["id"])
-            if plan.row is not Row.CASE and ids.null_count():
+            if plan.row is not RowKind.CASE and ids.null_count():
                 raise InputError("needs the id of its case", "id", ids.is_null().arg_max())
         for name, column in plan.by.items():
             standard[STRATUM + name] = self._stratum(name, block[column])
@@ -139,13 +139,13 @@ class Input:
             else:
                 candidates = literals.bare(candidates)
             standard["candidates"] = (
-                cells.as_lists(candidates) if plan.row is Row.CASE else candidates
+                cells.as_lists(candidates) if plan.row is RowKind.CASE else candidates
             )
         return standard
 
     def _labels(self, block: pl.DataFrame, given: Standard, predicted: Standard) -> Standard:
         plan = self.plan
-        if plan.row in (Row.CASE, Row.LABEL) and (plan.graded or "label" in plan.wide):
+        if plan.row in (RowKind.CASE, RowKind.LABEL) and (plan.graded or "label" in plan.wide):
             return graded(*self._answers_and_grades(block, given, predicted))
         standard = {}
         if "label" in given:
@@ -171,7 +171,7 @@ class Input:
         if cells.is_text(marks.dtype):
             marks = literals.split_ids(marks, plan.separator, "relevant")
         marks = cells.as_lists(marks)
-        if plan.row is Row.LABEL:
+        if plan.row is RowKind.LABEL:
             return cells.as_lists(literals.split_labels(given["label"], None)), marks
         places = pl.select(pl.int_ranges(marks.list.len())).to_series()
         if "candidates" in predicted:

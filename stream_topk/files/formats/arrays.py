@@ -86,6 +86,8 @@ class Arrays(FileTable):
 
 
 class Npz(Arrays):
+    """The arrays of a .npz file, as columns."""
+
     kind = "NumPy arrays"
 
     def __init__(self, file: File, layout: Layout) -> None:

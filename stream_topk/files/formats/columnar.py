@@ -28,6 +28,8 @@ WHOLE_BYTES = 48 << 20
 
 
 class RowGroup(NamedTuple):
+    """One row group of a Parquet file, and its rows."""
+
     number: int
     start: int
     stop: int

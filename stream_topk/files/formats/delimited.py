@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from stream_topk.errors import InputError
-from stream_topk.files.formats.header import Header
+from stream_topk.files.formats.header import HeaderRow
 from stream_topk.files.formats.table import ROW, FileTable, Grid, numbered
 from stream_topk.files.formats.text import TextFile, TextTable, read_grid
 
@@ -19,7 +19,7 @@ _KINDS = {",": "CSV", "\t": "TSV", " ": "text parted by spaces"}
 class Delimited(TextTable):
     """A table of text whose header names its columns."""
 
-    def __init__(self, source: TextFile, header: Header, line: str) -> None:
+    def __init__(self, source: TextFile, header: HeaderRow, line: str) -> None:
         super().__init__(source)
         self.header, self.separator, self.columns = header
         self.padded = f"{self.separator} " in line or self.separator == " "

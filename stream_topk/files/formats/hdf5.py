@@ -26,6 +26,8 @@ def open_hdf5(file: File, layout: Layout) -> FileTable:
 
 
 class Datasets(Arrays):
+    """The datasets of one HDF5 group, as columns."""
+
     def __init__(self, file: File, group: str, layout: Layout) -> None:
         super().__init__(file)
         self.group = group

@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
 _NO_NUMBER = ("", "na", "nan", "null", "none", "inf", "-inf")
 
 
-class Header(NamedTuple):
+class HeaderRow(NamedTuple):
     """The row of names in a table of text."""
 
     row: int
@@ -25,7 +25,7 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def find_header(lines: Sequence[str], layout: Layout, named_a_table: bool) -> Header | None:
+def find_header(lines: Sequence[str], layout: Layout, named_a_table: bool) -> HeaderRow | None:
     """`named_a_table` says that the file's suffix, such as .csv, promises one."""
     guesses = [
         (header_merit(cells, layout), row, separator, cells)
@@ -79,12 +79,12 @@ def column_names(cells: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _header(row: int, separator: str, cells: list[str], below: list[list[str]]) -> Header:
+def _header(row: int, separator: str, cells: list[str], below: list[list[str]]) -> HeaderRow:
     # R's write.table gives each row a name, and that column none.
     row_names = all(len(each) == len(cells) + 1 and each[-1].strip() for each in below)
     if row_names and len({each[0] for each in below}) == len(below) > 1:
         cells = ["", *cells]
-    return Header(row, separator, column_names(cells))
+    return HeaderRow(row, separator, column_names(cells))
 
 
 def _rows(lines: Sequence[str], separator: str) -> list[list[str]]:

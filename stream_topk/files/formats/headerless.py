@@ -12,16 +12,23 @@ from itertools import groupby, pairwise
 import polars as pl
 
 from stream_topk.errors import InputError
-from stream_topk.files.formats.lines import NUMBER, PAIRS, REST, Fields, Lines, split_line
+from stream_topk.files.formats.lines import (
+    NUMBER_FIELD,
+    REST_OF_LINE,
+    SCORED_PAIRS,
+    Fields,
+    Lines,
+    split_line,
+)
 from stream_topk.files.formats.table import FileTable
 from stream_topk.files.formats.text import TextFile
 from stream_topk.files.layout import Layout, split_list
 
-Rows = list[list[str]]
+SplitLines = list[list[str]]
 
 _MARKS = "\t;,| "
 _FILE_NAME = re.compile(r".+\.(jpe?g|png|bmp|gif|tiff?|webp|wav|flac|mp[34]|avi|npy|txt|dcm)", re.I)
-_NUMBER = re.compile(rf"{NUMBER}|-?\d+,\d+|NA|", re.IGNORECASE)
+_NUMBER = re.compile(rf"{NUMBER_FIELD}|-?\d+,\d+|NA|", re.IGNORECASE)
 _WHOLE = re.compile(r"-?\d+")
 _FEWEST_COUNTED = 5
 
@@ -29,7 +36,7 @@ _FEWEST_COUNTED = 5
 def named_fields(source: TextFile, lines: Sequence[str], header: str, flag: str) -> Fields:
     """The columns that the user named with --header or --label-header."""
     names, first = split_list(header), [line for line in lines if line.strip()]
-    open_ended = names[-1].endswith(REST)
+    open_ended = names[-1].endswith(REST_OF_LINE)
     for mark in _MARKS:
         width = len(_rows(first[:1], mark)[0])
         if width == len(names) or (open_ended and width > len(names)):
@@ -53,7 +60,7 @@ def shape_labels(lines: Lines, others: Collection[str], layout: Layout) -> FileT
     if widths == {3} and _numbers(grades) and (not distinct or set(grades) == {"1"}):
         return _fields(lines, mark, ["id", "candidate", "relevant"])
     if mark == layout.list_separator:
-        return _fields(lines, mark, ["id", f"label{REST}"])
+        return _fields(lines, mark, ["id", f"label{REST_OF_LINE}"])
     raise InputError("has several columns and no header; name them, as in --label-header id,label")
 
 
@@ -105,19 +112,19 @@ def shape_predictions(
     if not _starts_with_id(rows, answers, ids):
         listed = _listed(rows, answers)
         if listed == "scores":
-            return _fields(lines, mark, [f"scores{REST}"])
+            return _fields(lines, mark, [f"scores{REST_OF_LINE}"])
         return mark, listed
     rest = [row[1:] for row in rows]
     if len({row[0] for row in rows}) < len(rows) or _is_one_rank(rest, layout):
         return _fields(lines, mark, ["id", *_candidate_fields(rows)])
     if all(len(row) == 1 for row in rest):
         return _fields(lines, mark, ["id", "score" if _fractions(rest[0]) else "prediction"])
-    return _fields(lines, mark, ["id", _listed(rest, answers) + REST])
+    return _fields(lines, mark, ["id", _listed(rest, answers) + REST_OF_LINE])
 
 
 def _fields(lines: Lines, mark: str, names: Sequence[str]) -> Fields:
     table = Fields(lines.source, mark, names, "no header")
-    table.flags += ("list_separator",) * names[-1].endswith(REST)
+    table.flags += ("list_separator",) * names[-1].endswith(REST_OF_LINE)
     return table
 
 
@@ -135,19 +142,19 @@ def _mark(lines: Sequence[str], answers: Collection[str], layout: Layout) -> str
     return layout.list_separator
 
 
-def _rows(lines: Sequence[str], mark: str) -> Rows:
+def _rows(lines: Sequence[str], mark: str) -> SplitLines:
     cells = split_line(pl.Series(lines, dtype=pl.String), mark).to_list()
     return [[cell or "" for cell in row] for row in cells if any(row)] or [[""]]
 
 
-def _are_scored_beams(rows: Rows) -> bool:
+def _are_scored_beams(rows: SplitLines) -> bool:
     scored = all(len(row) == 2 and _NUMBER.fullmatch(row[1]) for row in rows)
     firsts = [row[0] for row in rows]
     matrix = _numbers(firsts) and _fractions(firsts)
     return scored and not matrix and _fractions([row[1] for row in rows])
 
 
-def _starts_with_id(rows: Rows, answers: Collection[str], ids: Collection[str]) -> bool:
+def _starts_with_id(rows: SplitLines, answers: Collection[str], ids: Collection[str]) -> bool:
     firsts, rest = [row[0] for row in rows], [cell for row in rows for cell in row[1:]]
     if _fractions(firsts) or not rest:
         return False
@@ -164,16 +171,16 @@ def _starts_with_id(rows: Rows, answers: Collection[str], ids: Collection[str]) 
     return (counting and len(rows) >= _FEWEST_COUNTED) or not _numbers(rest)
 
 
-def _counts_places(rows: Rows) -> bool:
+def _counts_places(rows: SplitLines) -> bool:
     """Whether some field counts 1, 2, 3 within each run of one id."""
     return any(above[0] == row[0] for above, row in pairwise(rows)) and any(
         _are_ranks(rows, place) for place in range(1, min(4, *map(len, rows))) if len(rows[0]) > 2
     )
 
 
-def _are_ranks(rows: Rows, place: int) -> bool:
+def _are_ranks(rows: SplitLines, place: int) -> bool:
     """Whether each run of one id counts from 0 or 1. Numbers that only fall may be scores."""
-    if not all(re.fullmatch(NUMBER, row[place]) for row in rows):
+    if not all(re.fullmatch(NUMBER_FIELD, row[place]) for row in rows):
         return False
     runs = [[float(row[place]) for row in run] for _, run in groupby(rows, lambda row: row[0])]
     falling = all(above > row for run in runs for above, row in pairwise(run))
@@ -182,12 +189,12 @@ def _are_ranks(rows: Rows, place: int) -> bool:
     )
 
 
-def _is_one_rank(rest: Rows, layout: Layout) -> bool:
+def _is_one_rank(rest: SplitLines, layout: Layout) -> bool:
     """Whether each id has one candidate, and the rank 1."""
     return len(rest) > 1 and all(row[1:] == ["1"] for row in rest) and not layout.list_separator
 
 
-def _candidate_fields(rows: Rows) -> list[str]:
+def _candidate_fields(rows: SplitLines) -> list[str]:
     """The fields after the id, where each row is one candidate."""
     names = []
     for place in range(1, min(map(len, rows))):
@@ -208,11 +215,11 @@ def _candidate_fields(rows: Rows) -> list[str]:
     return names
 
 
-def _listed(rows: Rows, answers: Collection[str]) -> str:
-    """What the cells of these rows are: scores, candidates or PAIRS."""
+def _listed(rows: SplitLines, answers: Collection[str]) -> str:
+    """What the cells of these rows are: scores, candidates or SCORED_PAIRS."""
     cells = [cell for row in rows for cell in row]
     if _pairs(rows) and not _sum_to_one(rows):
-        return PAIRS
+        return SCORED_PAIRS
     if _numbers(cells) and _fractions(cells):
         # A label or an id among the scores would win or lose every case.
         edges = [[row[place] for row in rows] for place in (0, -1)]
@@ -224,13 +231,13 @@ def _listed(rows: Rows, answers: Collection[str]) -> str:
             return "candidates"
     raise InputError(
         f"has no header, and its columns could be read in several ways; name them, as in --header"
-        f" id,candidates{REST} or --header label,scores{REST}"
+        f" id,candidates{REST_OF_LINE} or --header label,scores{REST_OF_LINE}"
     )
 
 
-def _pairs(rows: Rows) -> bool:
+def _pairs(rows: SplitLines) -> bool:
     cells = [cell for row in rows for cell in row if cell]
-    if cells and all(re.search(rf"(?i):{NUMBER}$", cell) for cell in cells):
+    if cells and all(re.search(rf"(?i):{NUMBER_FIELD}$", cell) for cell in cells):
         return _fractions([cell.rpartition(":")[2] for cell in cells])
     even = all(len(row) % 2 == 0 for row in rows)
     ids, scores = cells[::2], cells[1::2]
@@ -247,7 +254,7 @@ def _fractions(cells: Sequence[str]) -> bool:
     return any(_NUMBER.fullmatch(cell) and re.search(r"[.,]|e-", cell) for cell in cells)
 
 
-def _sum_to_one(rows: Rows) -> bool:
+def _sum_to_one(rows: SplitLines) -> bool:
     if not all(map(_numbers, rows)):
         return False
     numbers = ([cell.replace(",", ".") for cell in row if cell[:1] not in "Nn"] for row in rows)

@@ -6,7 +6,7 @@ from stream_topk.errors import InputError
 from stream_topk.files.infer.names import recognised, role_of
 from stream_topk.files.layout import Layout
 
-Records = list[Any]
+JsonValues = list[Any]
 
 _KEYS_JUDGED = 100
 
@@ -16,7 +16,7 @@ def bare_key(labels: bool) -> str:
     return "label" if labels else "predictions"
 
 
-def document_records(document: dict[str, Any], layout: Layout, labels: bool) -> Records:
+def document_records(document: dict[str, Any], layout: Layout, labels: bool) -> JsonValues:
     bare = bare_key(labels)
     if layout.part is not None and (layout.part in document or not labels):
         document = _part(document, layout.part)
@@ -45,7 +45,7 @@ def _part(document: dict[str, Any], part: str) -> Any:
     return document[part]
 
 
-def _are_cases(table: Records, layout: Layout) -> bool:
+def _are_cases(table: JsonValues, layout: Layout) -> bool:
     """Whether these are whole cases, rather than the candidates of one."""
     roles = {role_of(key, layout) for key in table[0]}
     nested = any(isinstance(value, list | dict) for value in table[0].values())
@@ -54,7 +54,7 @@ def _are_cases(table: Records, layout: Layout) -> bool:
     )
 
 
-def _rows(document: dict[str, Any], lists: dict[str, Records], layout: Layout) -> Records:
+def _rows(document: dict[str, Any], lists: dict[str, JsonValues], layout: Layout) -> JsonValues:
     """The records of an object of columns, or the one record that the object is."""
     nested = [value for value in lists.values() if isinstance(value[0], list | dict)]
     roles = {role_of(key, layout): key for key in lists}
@@ -83,7 +83,7 @@ def _rows(document: dict[str, Any], lists: dict[str, Records], layout: Layout) -
     ]
 
 
-def _keyed_records(document: dict[str, dict[str, Any]], layout: Layout) -> Records:
+def _keyed_records(document: dict[str, dict[str, Any]], layout: Layout) -> JsonValues:
     """The records of an object of objects."""
     keys = dict.fromkeys(key for inner in document.values() for key in inner)
     values = [value for inner in document.values() for value in inner.values()]

@@ -10,15 +10,15 @@ from stream_topk.errors import InputError
 from stream_topk.files.formats.table import ROW, Grid, numbered
 from stream_topk.files.formats.text import TextFile, TextTable, read_grid, split_lines
 
-NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+|nan|inf)(?:e[-+]?\d+)?"
-REST = "..."
+NUMBER_FIELD = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+|nan|inf)(?:e[-+]?\d+)?"
+REST_OF_LINE = "..."
 """Ends the name of a last field that takes the rest of its line, as a list."""
-PAIRS = "pairs"
+SCORED_PAIRS = "pairs"
 """A list in which each candidate is followed by its score."""
 FASTTEXT = "__label__"
 
 # OpenNMT can follow each beam with its score, which the order of the lines already tells.
-_BEAM_SCORE = rf"(?i)\t{NUMBER}$"
+_BEAM_SCORE = rf"(?i)\t{NUMBER_FIELD}$"
 _SAVETXT_NUMBER = r"^-?\d\.\d{18}e\+\d\d$"
 
 
@@ -37,9 +37,11 @@ class Fields(TextTable):
         super().__init__(source)
         self.separator, self.kind, self.spare = separator, kind, spare
         self.decimal_comma = separator in (";", "\t")
-        self.rest = names[-1].removesuffix(REST) if names[-1].endswith(REST) else None
+        self.rest = (
+            names[-1].removesuffix(REST_OF_LINE) if names[-1].endswith(REST_OF_LINE) else None
+        )
         self.names = list(names if self.rest is None else names[:-1])
-        listed = ["candidates", "scores"] if self.rest == PAIRS else [self.rest]
+        listed = ["candidates", "scores"] if self.rest == SCORED_PAIRS else [self.rest]
         self.columns = [name for name in [*self.names, *listed] if name]
 
     def blocks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -130,10 +132,10 @@ class Lines(TextTable):
         self.flags += ("beam",)
 
     def as_lists(self, cases: int, separator: str, listed: str) -> None:
-        """A case per line. `listed` is candidates or PAIRS."""
+        """A case per line. `listed` is candidates or SCORED_PAIRS."""
         self.as_beams(cases, 1)
         self.separator, self.listed = separator, listed
-        self.columns += ["scores"] * (listed == PAIRS)
+        self.columns += ["scores"] * (listed == SCORED_PAIRS)
         self.kind += f", parted by {separator!r}"
         self.flags += ("list_separator",)
 
@@ -189,10 +191,10 @@ def split_line(lines: pl.Series, separator: str) -> pl.Series:
 def _lists(cells: pl.Series, name: str, rows: pl.Series) -> dict[str, pl.Series]:
     if name == "candidates" and cells.head(1).explode().str.contains(_SAVETXT_NUMBER).any():
         cells = cells.list.eval(_as_written(pl.element()))
-    if name != PAIRS:
+    if name != SCORED_PAIRS:
         return {name: cells}
     cells = cells.list.drop_nulls()
-    if cells.explode().str.contains(rf"(?i):{NUMBER}$").all():
+    if cells.explode().str.contains(rf"(?i):{NUMBER_FIELD}$").all():
         parts = (pl.element().str.extract(r"^(.*):(.*)$", group) for group in (1, 2))
         return dict(zip(("candidates", "scores"), map(cells.list.eval, parts), strict=True))
     if (odd := cells.list.len() % 2 == 1).any():

@@ -43,6 +43,8 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class File:
+    """A file to read."""
+
     name: str
     """As the user knows it."""
     path: str

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from stream_topk.files.formats.lines import FASTTEXT, NUMBER, Fields
+from stream_topk.files.formats.lines import FASTTEXT, NUMBER_FIELD, Fields
 from stream_topk.files.formats.table import ROW
 from stream_topk.files.formats.text import TextFile, TextTable
 
 _LINES_JUDGED = 20
-_RUN = re.compile(rf"(\S+)\s+(\S+)\s+\S+\s+(\S+)\s+{NUMBER}\s+(\S+).*", re.IGNORECASE)
+_RUN = re.compile(rf"(\S+)\s+(\S+)\s+\S+\s+(\S+)\s+{NUMBER_FIELD}\s+(\S+).*", re.IGNORECASE)
 _JUDGEMENT = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+-?\d+(?:\.0+)?")
-_MOSES = re.compile(rf"\d+ \|\|\| .*\|\|\|.*\|\|\|\s*{NUMBER}\s*(\|\|\|.*)?", re.IGNORECASE)
+_MOSES = re.compile(rf"\d+ \|\|\| .*\|\|\|.*\|\|\|\s*{NUMBER_FIELD}\s*(\|\|\|.*)?", re.IGNORECASE)
 
 
 def trec_run(source: TextFile, lines: Sequence[str], expected: bool = False) -> Fields | None:
@@ -24,7 +24,7 @@ def trec_run(source: TextFile, lines: Sequence[str], expected: bool = False) -> 
     rows = _matches(_RUN, lines)
     if not rows:
         return None
-    named = len({row[4] for row in rows}) == 1 and not re.fullmatch(NUMBER, rows[0][4])
+    named = len({row[4] for row in rows}) == 1 and not re.fullmatch(NUMBER_FIELD, rows[0][4])
     if not (expected or rows[0][2].upper() == "Q0" or (named and _is_constant(rows, 2))):
         return None
     rank = "rank" if all(row[3].isdecimal() for row in rows) else ""
@@ -91,7 +91,9 @@ class Fairseq(TextTable):
 
 
 def fairseq(source: TextFile, lines: Sequence[str], join_tokens: bool) -> Fairseq | None:
-    tags = {line[0] for line in lines if re.match(rf"T-\d+\t|[HD]-\d+\t(?i:{NUMBER})(\t|$)", line)}
+    tags = {
+        line[0] for line in lines if re.match(rf"T-\d+\t|[HD]-\d+\t(?i:{NUMBER_FIELD})(\t|$)", line)
+    }
     return Fairseq(source, tags, join_tokens) if tags - {"T"} else None
 
 

@@ -7,7 +7,7 @@ from stream_topk.files.cases import cells, entries
 from stream_topk.files.formats.table import FileTable
 from stream_topk.files.infer import probes
 from stream_topk.files.infer.names import ITEM, Columns, alternatives, word
-from stream_topk.files.infer.plan import NO_PREDICTIONS, Plan, Row, choose_label
+from stream_topk.files.infer.plan import NO_PREDICTIONS, Plan, RowKind, choose_label
 from stream_topk.files.infer.probes import Cell
 
 _LAST_RESORTS = ("y", "true", "class", "category", "class_id", "label_id", "expected")
@@ -23,7 +23,7 @@ _MAY_GRADE = (
 def plan_labels(table: FileTable, columns: Columns, given: bool) -> Plan:
     """`given` as labels, rather than found to hold no predictions."""
     plan = Plan.begin(table, columns, "id", "relevant")
-    plan.row = Row.LABEL
+    plan.row = RowKind.LABEL
     if label := choose_label(table, columns, _LAST_RESORTS if given else ()):
         plan.take(table, "label", label)
     if _find_judgements(plan, table):
@@ -96,7 +96,7 @@ def _find_judgements(plan: Plan, table: FileTable) -> bool:
         single |= {"relevant": grades[0]} if grades else {}
     if "relevant" in single and table.schema[single["relevant"]].is_nested():
         raise InputError("has a row per judgement, so give each row its own grade, not a list")
-    plan.row = Row.JUDGEMENT
+    plan.row = RowKind.JUDGEMENT
     plan.drop("label")
     return True
 

@@ -18,7 +18,7 @@ NO_PREDICTIONS = (
 )
 
 
-class Row(Enum):
+class RowKind(Enum):
     """What one row is."""
 
     CASE = auto()
@@ -33,7 +33,7 @@ class Plan:
     """What was decided about a table, from its names and first rows and the user's flags."""
 
     columns: Columns
-    row: Row = Row.CASE
+    row: RowKind = RowKind.CASE
     single: dict[str, str] = field(default_factory=dict)
     """The column of each role that has one."""
     wide: dict[str, list[str]] = field(default_factory=dict)
@@ -72,11 +72,11 @@ class Plan:
 
     @property
     def predicts(self) -> bool:
-        return self.row in (Row.CASE, Row.CANDIDATE)
+        return self.row in (RowKind.CASE, RowKind.CANDIDATE)
 
     @property
     def ready_ranks(self) -> bool:
-        return self.row is Row.CASE and "rank" in self.single
+        return self.row is RowKind.CASE and "rank" in self.single
 
     @property
     def scored(self) -> bool:

@@ -9,7 +9,7 @@ from stream_topk.errors import InputError
 from stream_topk.files.formats.table import FileTable
 from stream_topk.files.infer import probes
 from stream_topk.files.infer.names import ITEM, alternatives, word
-from stream_topk.files.infer.plan import Plan, Row
+from stream_topk.files.infer.plan import Plan, RowKind
 from stream_topk.files.infer.probes import Cell
 
 ASKER = re.compile(r"(user|session|question|topic|q|customer)_?id|user")
@@ -46,7 +46,7 @@ def settle_rows(plan: Plan, table: FileTable, answers: pl.Series) -> None:
     elif _is_one_score_a_case(plan, table, answers):
         _read_as_two_classes(plan, table, answers)
     elif plan.has("id"):
-        plan.row = Row.CANDIDATE
+        plan.row = RowKind.CANDIDATE
         if kinds.get("label") is Cell.MAP or "relevant" in kinds:
             raise InputError("has a row per candidate, so give each row its own grade, not a list")
         if not (plan.has("scores") or plan.has("rank") or "scores" in plan.columns.given):

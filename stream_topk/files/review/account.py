@@ -8,7 +8,7 @@ from stream_topk.files.cases.chunk import Chunk
 from stream_topk.files.cases.inputs import Input
 from stream_topk.files.formats.text import UTF8
 from stream_topk.files.infer.names import ROLES, some
-from stream_topk.files.infer.plan import Plan, Row
+from stream_topk.files.infer.plan import Plan, RowKind
 
 _SHOWN = 3
 _LONGEST = 40
@@ -61,12 +61,12 @@ def _of_role(plan: Plan, role: str) -> str:
     text = f"{'grades' if role == 'relevant' else role} in {plan.single[role]}"
     if fields := plan.entries.get(role):
         text += f" (fields {', '.join(filter(None, (fields.id, fields.score, fields.grade)))})"
-    parted = role == "candidates" and plan.separator and plan.row is Row.CASE
+    parted = role == "candidates" and plan.separator and plan.row is RowKind.CASE
     return text + (f", parted by {plan.separator!r}" if parted else "")
 
 
 def _shape(plan: Plan) -> str:
-    if plan.row is not Row.CASE:
+    if plan.row is not RowKind.CASE:
         return f"a row per {plan.row.name.lower()}"
     if plan.ready_ranks:
         return "ready ranks"

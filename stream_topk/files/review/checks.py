@@ -7,7 +7,7 @@ from stream_topk.errors import InputError
 from stream_topk.files.cases import chemistry
 from stream_topk.files.cases.inputs import Input
 from stream_topk.files.infer.names import ROLES
-from stream_topk.files.infer.plan import NO_PREDICTIONS, Row
+from stream_topk.files.infer.plan import NO_PREDICTIONS, RowKind
 from stream_topk.files.layout import Layout
 from stream_topk.files.paths import partition_values
 
@@ -31,7 +31,7 @@ _NEEDS: dict[str, tuple[str, Callable[[Input], bool]]] = {
     "lower_is_better": ("scores", lambda each: each.plan.scored),
     "trec_order": (
         "scores in a row per candidate",
-        lambda each: each.plan.row is Row.CANDIDATE and each.plan.scored,
+        lambda each: each.plan.row is RowKind.CANDIDATE and each.plan.scored,
     ),
     "beam": ("beam-search text", lambda each: False),
     "join_tokens": ("beam-search text", lambda each: False),
@@ -107,7 +107,7 @@ def check_fit(
     for each in () if by_id else labels:
         if not predictions:
             raise _missing(each, *NO_PREDICTIONS)
-        if each.plan.row is Row.JUDGEMENT or any(p.plan.labelled for p in predictions):
+        if each.plan.row is RowKind.JUDGEMENT or any(p.plan.labelled for p in predictions):
             lacking = next(i for i in [*labels, *predictions] if "id" not in i.plan.single)
             cure = f"{each.name} holds only labels, to be joined by id; name it with --id"
             raise _missing(lacking, "column of case ids", cure)

@@ -20,7 +20,7 @@ from stream_topk.files.cases.inputs import Input, reversed_scores
 from stream_topk.files.formats.table import reading
 from stream_topk.files.infer import probes
 from stream_topk.files.infer.names import usual_role, word
-from stream_topk.files.infer.plan import Row
+from stream_topk.files.infer.plan import RowKind
 from stream_topk.files.review import account
 from stream_topk.metrics.ranking.outcomes import rank
 
@@ -35,7 +35,7 @@ _CASES_JUDGED, _CANDIDATES_JUDGED = 500, 20_000
 def review_file(file: Input) -> None:
     """Warn of what is more often wrong than right."""
     plan, typed = file.plan, file.table.typed
-    long = plan.row is Row.CANDIDATE and plan.has("rank") and plan.has("scores")
+    long = plan.row is RowKind.CANDIDATE and plan.has("rank") and plan.has("scores")
     if not (long or (plan.has("time") and not typed)):
         return
     with reading(file.name):
@@ -153,7 +153,7 @@ def _refuse_positions_among_names(chunk: Chunk) -> None:
     if not numbers or molecules or ids.str.contains(cells.NUMBER).any():
         return
     widest = cells.as_lists(chunk.frame["candidates"]).list.len().max()
-    within = plan.row is Row.CASE and (labels.cast(pl.Int64) < widest).all()
+    within = plan.row is RowKind.CASE and (labels.cast(pl.Int64) < widest).all()
     if within or (len(labels) > _FEWEST_STEPS and not ids.str.contains(r"\d").any()):
         raise InputError(
             "labels are integers but candidates are not; name the classes 0, 1, 2 with"

@@ -32,6 +32,8 @@ _SHORTENED = re.compile(r"…[0-9a-f]{12}$")
 
 
 class Strata:
+    """The names of the stratum rows, and the row of each case."""
+
     def __init__(self, settings: Counting) -> None:
         self.names: list[tuple[str, str]] = [(ALL, ALL)]
         self.settings = settings

@@ -16,7 +16,7 @@ from stream_topk.metrics.estimate.accuracy import (
 )
 from stream_topk.metrics.estimate.counts import unlabelled_cases
 from stream_topk.metrics.estimate.delays import LabelDelays, waiting_bias
-from stream_topk.metrics.estimate.sums import MOST_STRATA, MOST_VALUES, SignalSums
+from stream_topk.metrics.estimate.sums import MOST_ESTIMATED_STRATA, MOST_VALUES, SignalSums
 from stream_topk.metrics.estimate.teachers import (
     SavedRun,
     Teachers,
@@ -34,7 +34,7 @@ _REASONS = pl.Series(
         None,
         "there are no cases",
         "ready ranks and ranked lists have no scores to estimate from",
-        f"only {MOST_STRATA} strata get an estimate, from names with up to {MOST_VALUES} values",
+        f"only {MOST_ESTIMATED_STRATA} strata get an estimate, from names with up to {MOST_VALUES} values",
         "none of the unlabelled cases had its scores read",
         f"too few labels to calibrate on: {FEWEST_LABELS} are needed, here or in a baseline run"
         " saved with estimates",

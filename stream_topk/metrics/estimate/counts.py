@@ -23,7 +23,7 @@ from stream_topk.metrics.estimate.odds import SIGNAL_DEPTHS
 from stream_topk.metrics.estimate.signals import ANSWER, ANSWER_BUCKETS, WEIGHT
 from stream_topk.settings.counting import Counting
 
-HITS, LABELLED_CASES, UNLABELLED_CASES = range(CELL_SUMS := 3)
+HIT_CASES, LABELLED_CASES, UNLABELLED_CASES = range(CELL_SUMS := 3)
 ODDS_BINS = 64
 _BINS_PER_UNIT, _EVEN_BIN, _EVEN_SPAN = 13.0, 27.0, 3.0
 BIN_ODDS = _EVEN_SPAN * np.sinh((np.arange(ODDS_BINS) + 0.5 - _EVEN_BIN) / _BINS_PER_UNIT)
@@ -177,6 +177,6 @@ def _fill_cells(
             continue
         unlabelled = weight * (int(EXPIRED <= state <= UNLABELLED) - int(late))
         for place in range(1 if hopeless else 1 + len(nearest)):
-            sums[case, place, HITS] = hits[case, place - 1] if place else unlabelled * weight
+            sums[case, place, HIT_CASES] = hits[case, place - 1] if place else unlabelled * weight
             sums[case, place, LABELLED_CASES] = state >= INVALID
             sums[case, place, UNLABELLED_CASES] = unlabelled

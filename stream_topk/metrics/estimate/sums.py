@@ -20,7 +20,7 @@ from stream_topk.metrics.estimate.counts import (
 )
 from stream_topk.settings.counting import Counting
 
-MOST_STRATA = 100
+MOST_ESTIMATED_STRATA = 100
 """Strata with an estimate, for up to three k. With more k there are fewer in proportion."""
 MOST_VALUES = 50
 """A name with more values than this in one batch takes no further places."""
@@ -38,7 +38,7 @@ class SignalSums(Summed):
         self.rows = np.zeros(1, np.int64)
         """The stratum rows that have a place, the overall one first."""
         self._places = np.array([0, -1])
-        self._most = 1 + MOST_STRATA * 3 // max(3, len(settings.k))
+        self._most = 1 + MOST_ESTIMATED_STRATA * 3 // max(3, len(settings.k))
 
     @staticmethod
     def is_on(settings: Counting) -> bool:

@@ -11,6 +11,8 @@ from stream_topk.kernels.jit import kernel
 
 
 class Estimate(NamedTuple):
+    """A value with its interval."""
+
     value: Array
     low: Array
     high: Array

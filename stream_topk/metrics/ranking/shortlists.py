@@ -22,8 +22,8 @@ from stream_topk.kernels.rank import rank_lists
 from stream_topk.metrics.ranking.keys import UNPARSABLE_CANDIDATE, UNPARSABLE_LABEL, keys_of
 from stream_topk.metrics.ranking.outcomes import fill_best, longest, sorted_within
 
-# The columns of Shortlists.facts. KIND is a position matrix's width, or one of the four below.
-CANDIDATES, CUT_FROM_TIE, KIND = range(3)
+# The columns of Shortlists.facts. KEY_KIND is a position matrix's width, or one of the four below.
+CANDIDATES, CUT_FROM_TIE, KEY_KIND = range(3)
 INTEGER_LIST, TEXT_LIST, INTEGER_NAMES, TEXT_NAMES = -1, -2, -3, -4
 
 
@@ -63,7 +63,7 @@ def fit_labels(
         unfit = _one_per_candidate(facts, answers, offsets, tabular)
     _blank_unfit(facts, answers, offsets, text, unfit)
     if match is not None and not text:
-        ids = np.repeat(facts[:, KIND] < 0, np.diff(offsets)) & (answers != UNPARSABLE_LABEL)
+        ids = np.repeat(facts[:, KEY_KIND] < 0, np.diff(offsets)) & (answers != UNPARSABLE_LABEL)
         answers[ids] = keys_of(answers[ids], match, UNPARSABLE_LABEL)
     return Labels(answers, labels.offsets, labels.known, labels.grades), unfit.nonzero()[0]
 
@@ -86,7 +86,7 @@ def rank_shortlists(shortlists: Shortlists, labels: Labels, outcomes: Array) -> 
 
 def _one_per_candidate(facts: Array, answers: Array, offsets: Array, tabular: bool) -> Array:
     """The labels that are one-hot rows or grades: read as answers, they would flatter the model."""
-    lengths, kinds = np.diff(offsets), facts[:, KIND]
+    lengths, kinds = np.diff(offsets), facts[:, KEY_KIND]
     ordered, cases = sorted_within(answers, offsets), np.repeat(np.arange(len(facts)), lengths)
     again = (np.diff(ordered) == 0) & (np.diff(cases) == 0) & (ordered[1:] >= 0)
     repeats = np.bincount(cases[1:][again], minlength=len(facts)) > 0
@@ -108,7 +108,7 @@ def _blank_unfit(facts: Array, answers: Array, offsets: Array, text: bool, unfit
     """Mark the cases whose labels cannot fit, and make those labels match nothing."""
     for case in range(len(facts)):
         for index in range(offsets[case], offsets[case + 1]):
-            unfit[case] |= not _fits(answers[index], text, facts[case, KIND])
+            unfit[case] |= not _fits(answers[index], text, facts[case, KEY_KIND])
         unfit[case] &= facts[case, CANDIDATES] > 0
         if unfit[case]:
             for index in range(offsets[case], offsets[case + 1]):
@@ -118,7 +118,7 @@ def _blank_unfit(facts: Array, answers: Array, offsets: Array, text: bool, unfit
 @bare_kernel
 def _allow_for_cut(outcomes: Array, facts: Array, answers: Array, offsets: Array) -> None:
     for case in range(len(outcomes)):
-        outcome, kind = outcomes[case], facts[case, KIND]
+        outcome, kind = outcomes[case], facts[case, KEY_KIND]
         above, kept = outcome[ABOVE], outcome[SIZE]
         size = outcome[SIZE] = max(kept, facts[case, CANDIDATES])
         in_last_tie = (above >= 0) & (above + outcome[TIED] + outcome[RIGHT_TIED] == kept)

@@ -10,7 +10,7 @@ from stream_topk.monitor.alerts.alert import Notification
 from stream_topk.monitor.alerts.annotations import Annotation
 from stream_topk.monitor.alerts.mutes import Mute
 
-VERSION = 1
+OUTBOX_VERSION = 1
 STATE, ANNOTATIONS = "notify/state", "notify/annotations"
 SENT, QUEUE = "notify/sent/", "notify/queue/"
 """Followed by a notification's number, and by a receiver's stored name."""
@@ -56,7 +56,7 @@ class FirstReleaseDesk(msgspec.Struct):
 
 
 def encoded(record: object) -> bytes:
-    return msgspec.msgpack.encode((VERSION, record))
+    return msgspec.msgpack.encode((OUTBOX_VERSION, record))
 
 
 def annotations_in(parts: Mapping[str, bytes]) -> list[Annotation]:
@@ -66,7 +66,7 @@ def annotations_in(parts: Mapping[str, bytes]) -> list[Annotation]:
 def read(parts: Mapping[str, bytes], name: str, kind: type[Stored]) -> Stored:
     try:
         version, record = msgspec.msgpack.decode(parts[name], type=tuple[int, msgspec.Raw])
-        if version != VERSION:
+        if version != OUTBOX_VERSION:
             raise StoreError(f"the notifications have format {version}; upgrade stream_topk")
         return msgspec.msgpack.decode(record, type=kind)
     except msgspec.DecodeError as error:

@@ -13,7 +13,7 @@ from stream_topk.metrics.counts.strata import Strata
 from stream_topk.metrics.counts.tally import hits_at
 from stream_topk.metrics.late.join import id_keys
 from stream_topk.monitor.comparison.periods import Periods
-from stream_topk.monitor.comparison.unpaired import MOST_NAMES, UnpairedCases
+from stream_topk.monitor.comparison.unpaired import MOST_COMPARED_NAMES, UnpairedCases
 from stream_topk.settings.counting import Counting
 
 MOST_COMPARED_STRATA = 1000
@@ -63,7 +63,7 @@ class Contest:
         cases["time"] = counted.time if isinstance(counted.time, int) else counted.time[labelled]
         k = np.array(self.settings.k)
         cases["hits"] = hits_at(counted.outcomes[labelled], k, self.settings.ties)
-        if len(rows := counted.rows[:MOST_NAMES]):
+        if len(rows := counted.rows[:MOST_COMPARED_NAMES]):
             cases["rows"][:, : len(rows)] = self._our_rows(side, names)[rows[:, labelled]].T
         self.record.labelled[side] += sign * len(cases)
         self.periods.add(cases, side, sign)

@@ -12,7 +12,7 @@ from stream_topk.batch.read.times import MICROSECONDS
 from stream_topk.metrics.counts.sums import Sums
 
 PERIOD_SECONDS = 300
-CASES, WEIGHT, WEIGHTED_A, WEIGHTED_B, VARIANCE = range(PERIOD_SUMS := 5)
+PERIOD_CASES, PERIOD_WEIGHT, WEIGHTED_A, WEIGHTED_B, VARIANCE = range(PERIOD_SUMS := 5)
 
 _MOST_OPEN = 10_000
 

@@ -10,7 +10,7 @@ from stream_topk.batch.batch import Array
 
 MOST_UNPAIRED = 500_000
 """A case is given up once so many later ones have had to wait."""
-MOST_NAMES = 16
+MOST_COMPARED_NAMES = 16
 """A case is compared in its strata of so many names."""
 
 _SEGMENT = 2000
@@ -21,7 +21,7 @@ _B_SALT, _CORRECTION_SALT = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 def case_layout(k_count: int) -> np.dtype[Any]:
     """`side` is 0 for a and 1 for b. `sign` is -1 for a case taken back, and 0 in a free slot."""
     names = ("id", "<i8", ()), ("time", "<i8", ()), ("side", "i1", ()), ("sign", "i1", ())
-    return np.dtype([*names, ("hits", "<f8", (k_count,)), ("rows", "<i2", (MOST_NAMES,))])
+    return np.dtype([*names, ("hits", "<f8", (k_count,)), ("rows", "<i2", (MOST_COMPARED_NAMES,))])
 
 
 class UnpairedCases:

@@ -14,10 +14,10 @@ from stream_topk.metrics.compare.rows import (
 from stream_topk.metrics.compare.sequential import anytime_p_value, boundary, growth_needed
 from stream_topk.monitor.comparison.contest import Contest
 from stream_topk.monitor.comparison.periods import (
-    CASES,
+    PERIOD_CASES,
     PERIOD_SECONDS,
+    PERIOD_WEIGHT,
     VARIANCE,
-    WEIGHT,
     WEIGHTED_A,
     WEIGHTED_B,
 )
@@ -53,10 +53,10 @@ def judged(contest: Contest) -> Comparison:
             notes.append(f"{b} lacks {skipped:,} labelled cases that {a} has; {rule}.")
     else:
         sums = contest.periods.totals(len(pairs))
-        weight, variance, forfeit = sums[..., WEIGHT], sums[..., VARIANCE], np.zeros(1)
+        weight, variance, forfeit = sums[..., PERIOD_WEIGHT], sums[..., VARIANCE], np.zeros(1)
         lead = sums[..., WEIGHTED_B] - sums[..., WEIGHTED_A]
         columns = {
-            "n": sums[..., CASES],
+            "n": sums[..., PERIOD_CASES],
             "accuracy_a": sums[..., WEIGHTED_A] / weight,
             "accuracy_b": sums[..., WEIGHTED_B] / weight,
             "difference": lead / weight,

@@ -17,10 +17,10 @@ from stream_topk.monitor.detector.normal import (
     tolerance,
 )
 from stream_topk.monitor.detector.tuning import (
-    DAY,
     DRIFT_PER_HOUR,
     FAIR_SIGMAS,
     LARGEST_SHIFT,
+    LEARNING_MINUTES,
     MOST_DRIFT,
     RECOVERY_EVIDENCE,
     WORSE_FACTOR,
@@ -43,7 +43,10 @@ def bound_of(
     """The learned bound at this shift of the mix, and the drift that a first day is allowed."""
     n = sums[normal, NORMAL_N]
     allowed, usual = tolerance(rule, sums[normal, NORMAL_GOOD] / n), sums[normal, NORMAL_SHIFT] / n
-    unit, young = allowed if rule.relative else rule.most, sums[normal, NORMAL_ELAPSED] < DAY
+    unit, young = (
+        allowed if rule.relative else rule.most,
+        sums[normal, NORMAL_ELAPSED] < LEARNING_MINUTES,
+    )
     worst, first, hardest, easiest = hours(sums, carried, normal, noise)
     if row:
         # A stratum may lie wholly in the easy traffic, and gain nothing when there is more of it.

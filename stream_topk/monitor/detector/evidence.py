@@ -4,7 +4,7 @@ import math
 
 from stream_topk.batch.batch import Array
 from stream_topk.kernels.jit import step
-from stream_topk.monitor.detector.normal import CASES, GOOD, MINUTES, STOP, N
+from stream_topk.monitor.detector.normal import LEARNED_TO, SUM_CASES, SUM_GOOD, SUM_MINUTES, SUM_N
 from stream_topk.monitor.detector.tuning import (
     BASELINE_WEIGHT,
     FAIR_SIGMAS,
@@ -39,18 +39,24 @@ def lasting_evidence(
     sums: Array, start: int, stop: int, n: float, bound: float, normal_n: float, blip: int
 ) -> float:
     """The evidence of a window of `n` expected trials, unless its worst minutes are most of it."""
-    seen, cases = sums[stop, N] - sums[start, N], sums[stop, CASES] - sums[start, CASES]
-    bad = seen - sums[stop, GOOD] + sums[start, GOOD]
+    seen, cases = (
+        sums[stop, SUM_N] - sums[start, SUM_N],
+        sums[stop, SUM_CASES] - sums[start, SUM_CASES],
+    )
+    bad = seen - sums[stop, SUM_GOOD] + sums[start, SUM_GOOD]
     whole = evidence(n, bad, bound, normal_n)
-    if not whole or sums[stop, MINUTES] - sums[start, MINUTES] <= blip:
+    if not whole or sums[stop, SUM_MINUTES] - sums[start, SUM_MINUTES] <= blip:
         return 0.0
     # The three largest excesses of failures that a single minute can hold, each with its trials.
     first = second = third = (0.0, 0.0)
     for m in range(start, stop):
-        size, minutes = sums[m + 1, N] - sums[m, N], sums[m + 1, MINUTES] - sums[m, MINUTES]
-        failed = size - sums[m + 1, GOOD] + sums[m, GOOD]
+        size, minutes = (
+            sums[m + 1, SUM_N] - sums[m, SUM_N],
+            sums[m + 1, SUM_MINUTES] - sums[m, SUM_MINUTES],
+        )
+        failed = size - sums[m + 1, SUM_GOOD] + sums[m, SUM_GOOD]
         if n > seen:
-            size = (sums[m + 1, CASES] - sums[m, CASES]) * n / cases
+            size = (sums[m + 1, SUM_CASES] - sums[m, SUM_CASES]) * n / cases
         excess = failed - size * (1 - bound)
         for _ in range(min(blip, int(minutes))):
             minute = (
@@ -88,7 +94,7 @@ def expected_trials(
     # Labels that have grown more plentiful than just before follow an outage, not youth.
     if not fair or seen < FEWEST_CASES or n - 2 * math.sqrt(n) > seen / before * cases:
         return max(n, coverage * cases)
-    bad = seen - sums[start, GOOD] + sums[middle, GOOD]
+    bad = seen - sums[start, SUM_GOOD] + sums[middle, SUM_GOOD]
     shown = max(seen, bad / max(1 - rate, 1e-9)) / before
     # The more labels it excuses, the surer the stretch must be that misses are lacking too.
     shown *= 1 + FAIR_SIGMAS * max(math.log(coverage / shown), 0.0) * math.sqrt(
@@ -102,12 +108,15 @@ def _stretch(
     sums: Array, start: int, stop: int, rate: float, dispersion: float
 ) -> tuple[float, float, float]:
     """A stretch's trials, its cases, and by how many standard errors it has too many failures."""
-    n, cases = sums[stop, N] - sums[start, N], sums[stop, CASES] - sums[start, CASES]
-    excess = n * rate - sums[stop, GOOD] + sums[start, GOOD]
+    n, cases = (
+        sums[stop, SUM_N] - sums[start, SUM_N],
+        sums[stop, SUM_CASES] - sums[start, SUM_CASES],
+    )
+    excess = n * rate - sums[stop, SUM_GOOD] + sums[start, SUM_GOOD]
     return n, cases, excess / math.sqrt(dispersion * n * rate * (1 - rate) + 1)
 
 
 @step
 def elapsed_in(sums: Array, elapsed: Array, start: int, stop: int) -> float:
     """The minutes that passed from a window's first bucket to its last."""
-    return elapsed[int(sums[stop, STOP])] - elapsed[int(sums[start + 1, STOP]) - 1]  # type: ignore[no-any-return]
+    return elapsed[int(sums[stop, LEARNED_TO])] - elapsed[int(sums[start + 1, LEARNED_TO]) - 1]  # type: ignore[no-any-return]

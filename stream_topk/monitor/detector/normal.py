@@ -15,19 +15,30 @@ from stream_topk.batch.batch import Array
 from stream_topk.kernels.jit import step
 from stream_topk.monitor.detector.tuning import (
     CAUTION,
-    DAY,
     DEEPEST_SWING,
     FLOOR_SIGMAS,
-    HOUR,
+    LEARNING_MINUTES,
     LONGEST_GAP,
     OUTAGE_MISSES,
     OUTLIER,
-    SHORTEST_HOUR,
+    SHORTEST_STRETCH_MINUTES,
+    STRETCH_MINUTES,
 )
 
 # The columns of `sums`. The first six cover normal buckets only, and the others cover all.
 NORMAL_N, NORMAL_GOOD, NORMAL_CASES, NORMAL_SHIFT, NORMAL_ELAPSED, NORMAL_MINUTES = range(6)
-N, GOOD, CASES, PENDING, SHIFT, MINUTES, STOP, DISPERSION, BUCKET_SIZE, SUMS = range(6, 16)
+(
+    SUM_N,
+    SUM_GOOD,
+    SUM_CASES,
+    SUM_PENDING,
+    SUM_SHIFT,
+    SUM_MINUTES,
+    LEARNED_TO,
+    DISPERSION,
+    BUCKET_SIZE,
+    SUMS,
+) = range(6, 16)
 # The columns of a carried normal: the same first six, then what `hours` found. Zeros are no normal.
 WORST_HOUR, FIRST_HOUR, HARDEST_MIX, EASIEST_MIX, CARRIED = range(6, 11)
 
@@ -96,7 +107,7 @@ def gather(
     for the normal, and are about to be folded."""
     entries = spent = learned = folded = 0
     for field in range(SUMS):
-        sums[0, field] = carried[field] if field < N else 0.0
+        sums[0, field] = carried[field] if field < SUM_N else 0.0
     trials, group = min(column, len(series.n) - 1), series.groups[row]
     sampled, start, stop = len(series.cases) > 0, series.spans[column, 0], series.spans[column, 1]
     waiting = pending = 0.0
@@ -107,33 +118,36 @@ def gather(
             waiting = pending = 0.0
             for field in range(CARRIED):
                 carried[field] = sums[0, field] = 0.0
-            sums[0, STOP] = bucket + 1
+            sums[0, LEARNED_TO] = bucket + 1
             continue
         if start <= bucket < stop and n <= 0 and sampled:
             waiting += series.cases[row, bucket]
             pending += series.pending[row, bucket]
         elif start <= bucket < stop and n > 0:
             m = entries
-            bad = sums[m, N] - sums[m, GOOD]
-            if waiting * (bad + 1) > OUTAGE_MISSES * (sums[m, CASES] + 1):
+            bad = sums[m, SUM_N] - sums[m, SUM_GOOD]
+            if waiting * (bad + 1) > OUTAGE_MISSES * (sums[m, SUM_CASES] + 1):
                 waiting = pending = 0.0
             cases = waiting + (series.cases[row, bucket] if sampled else n)
             pending += series.pending[row, bucket] if sampled else 0.0
             good = min(max(series.good[column, row, bucket], 0.0), n)
             shift = n * series.shifts[column, group, bucket]
-            sums[m + 1, N], sums[m + 1, GOOD] = sums[m, N] + n, sums[m, GOOD] + good
-            sums[m + 1, CASES] = sums[m, CASES] + cases
-            sums[m + 1, PENDING] = sums[m, PENDING] + pending
-            sums[m + 1, SHIFT] = sums[m, SHIFT] + shift
-            sums[m + 1, MINUTES] = sums[m, MINUTES] + series.minutes[bucket]
-            sums[m + 1, STOP] = bucket + 1
-            if sums[learned, NORMAL_ELAPSED] < DAY or sums[learned, NORMAL_N] < rule.learn:
+            sums[m + 1, SUM_N], sums[m + 1, SUM_GOOD] = sums[m, SUM_N] + n, sums[m, SUM_GOOD] + good
+            sums[m + 1, SUM_CASES] = sums[m, SUM_CASES] + cases
+            sums[m + 1, SUM_PENDING] = sums[m, SUM_PENDING] + pending
+            sums[m + 1, SUM_SHIFT] = sums[m, SUM_SHIFT] + shift
+            sums[m + 1, SUM_MINUTES] = sums[m, SUM_MINUTES] + series.minutes[bucket]
+            sums[m + 1, LEARNED_TO] = bucket + 1
+            if (
+                sums[learned, NORMAL_ELAPSED] < LEARNING_MINUTES
+                or sums[learned, NORMAL_N] < rule.learn
+            ):
                 learned, taken = m + 1, 0.0 if marks & rule.trouble else 1.0
-                since = series.elapsed[int(sums[m, STOP]) if m else bucket]
+                since = series.elapsed[int(sums[m, LEARNED_TO]) if m else bucket]
                 gap = min(series.elapsed[bucket] - since, LONGEST_GAP)
                 gap += series.elapsed[bucket + 1] - series.elapsed[bucket]
                 added = (n, good, cases, shift, gap, series.minutes[bucket])
-                for field in range(N):
+                for field in range(SUM_N):
                     sums[learned, field] = sums[m, field] + taken * added[field]
             entries, waiting, pending = m + 1, 0.0, 0.0
         if marks & rule.spent:
@@ -154,16 +168,26 @@ def measure_dispersion(sums: Array, entries: int) -> None:
     sums[0, DISPERSION] = sums[min(entries, 1), DISPERSION] = 1 + CAUTION
     sums[0, BUCKET_SIZE] = sums[min(entries, 1), BUCKET_SIZE] = math.inf
     for m in range(2, entries + 1):
-        n0, n1 = sums[m - 1, N] - sums[m - 2, N], sums[m, N] - sums[m - 1, N]
-        pooled = (sums[m, GOOD] - sums[m - 2, GOOD]) / (n0 + n1)
-        minutes = sums[m, MINUTES] - sums[m - 2, MINUTES]
+        n0, n1 = sums[m - 1, SUM_N] - sums[m - 2, SUM_N], sums[m, SUM_N] - sums[m - 1, SUM_N]
+        pooled = (sums[m, SUM_GOOD] - sums[m - 2, SUM_GOOD]) / (n0 + n1)
+        minutes = sums[m, SUM_MINUTES] - sums[m - 2, SUM_MINUTES]
         if m == 2:
             weights = total = 2 / minutes
             squares = weights * weights
         ratio = 1.0
         if 1e-9 < pooled < 1 - 1e-9:
-            good0 = sums[m - 1, GOOD] - sums[m - 2, GOOD] - sums[m - 1, SHIFT] + sums[m - 2, SHIFT]
-            good1 = sums[m, GOOD] - sums[m - 1, GOOD] - sums[m, SHIFT] + sums[m - 1, SHIFT]
+            good0 = (
+                sums[m - 1, SUM_GOOD]
+                - sums[m - 2, SUM_GOOD]
+                - sums[m - 1, SUM_SHIFT]
+                + sums[m - 2, SUM_SHIFT]
+            )
+            good1 = (
+                sums[m, SUM_GOOD]
+                - sums[m - 1, SUM_GOOD]
+                - sums[m, SUM_SHIFT]
+                + sums[m - 1, SUM_SHIFT]
+            )
             change = good1 / n1 - good0 / n0
             ratio = change * change * n0 * n1 * (n0 + n1 - 1) / (n0 + n1) ** 2
             ratio = min(ratio / (pooled * (1 - pooled)), OUTLIER * max(total / weights, 1.0))
@@ -189,7 +213,7 @@ def hours(
     for m in range(1, stop + 1):
         length = sums[m, NORMAL_ELAPSED] - sums[start, NORMAL_ELAPSED]
         length = max(length, sums[m, NORMAL_MINUTES] - sums[start, NORMAL_MINUTES])
-        if length < (HOUR if m < stop else SHORTEST_HOUR):
+        if length < (STRETCH_MINUTES if m < stop else SHORTEST_STRETCH_MINUTES):
             continue
         n = sums[m, NORMAL_N] - sums[start, NORMAL_N]
         shift = (sums[m, NORMAL_SHIFT] - sums[start, NORMAL_SHIFT]) / n
@@ -209,7 +233,7 @@ def floor(sums: Array, stop: int, worst: float, first: float, unit: float) -> fl
     n = sums[stop, NORMAL_N]
     rate, shift = sums[stop, NORMAL_GOOD] / n, sums[stop, NORMAL_SHIFT] / n
     # While the mean still moves, a slow decline would drag it along, so the first hour stands in.
-    anchor = 1 - first + shift if first and sums[stop, NORMAL_ELAPSED] < DAY else rate
+    anchor = 1 - first + shift if first and sums[stop, NORMAL_ELAPSED] < LEARNING_MINUTES else rate
     # But a poor warm-up must not keep the floor low all day.
-    anchor = max(anchor, rate) if sums[stop, NORMAL_ELAPSED] > DAY / 2 else anchor
+    anchor = max(anchor, rate) if sums[stop, NORMAL_ELAPSED] > LEARNING_MINUTES / 2 else anchor
     return min(rate, max(1 - worst + shift, anchor - DEEPEST_SWING * unit))  # type: ignore[no-any-return]

@@ -22,11 +22,11 @@ SUSPECT = 0.4
 """The share of the threshold from which the status is no longer "fine"."""
 
 # What is normal.
-DAY = 1440.0
+LEARNING_MINUTES = 1440.0
 """Minutes that a baseline is learned over, so that it has seen every hour of the day."""
 LONGEST_GAP = 360.0
 """Minutes that one gap in the traffic counts for, so that a stray timestamp is not a day."""
-HOUR, SHORTEST_HOUR = 45.0, 15.0
+STRETCH_MINUTES, SHORTEST_STRETCH_MINUTES = 45.0, 15.0
 """Minutes in the stretches of which the lowest is the floor, and in the last of them."""
 FLOOR_SIGMAS = 2.0
 """Standard errors that an hour is raised by, about what the lowest of 24 loses by chance."""

@@ -28,20 +28,20 @@ from stream_topk.monitor.detector.evidence import (
 )
 from stream_topk.monitor.detector.normal import (
     BUCKET_SIZE,
-    CASES,
     DISPERSION,
-    GOOD,
-    MINUTES,
+    LEARNED_TO,
     NORMAL_CASES,
     NORMAL_ELAPSED,
     NORMAL_GOOD,
     NORMAL_MINUTES,
     NORMAL_N,
     NORMAL_SHIFT,
-    PENDING,
-    SHIFT,
-    STOP,
-    N,
+    SUM_CASES,
+    SUM_GOOD,
+    SUM_MINUTES,
+    SUM_N,
+    SUM_PENDING,
+    SUM_SHIFT,
     Rule,
     Series,
     floor,
@@ -128,8 +128,8 @@ def judge(
             if folded:
                 found = hours(sums, kept, folded, _noise(sums, entries, entries))
                 for field in range(len(found)):
-                    kept[N + field] = found[field]
-                for field in range(N):
+                    kept[SUM_N + field] = found[field]
+                for field in range(SUM_N):
                     kept[field] = sums[folded, field]
 
 
@@ -154,17 +154,17 @@ def _look(
     learned: int,
 ) -> None:
     threshold = rule.stratum_threshold if row else rule.total_threshold
-    coverage = verdict.coverage or sums[entries, N] / sums[entries, CASES]
+    coverage = verdict.coverage or sums[entries, SUM_N] / sums[entries, SUM_CASES]
     after, stop, last = spent, entries, -1
     for entry in range(spent + 1, entries + 1 if given.calm else 0):
-        after = entry if sums[entry, STOP] <= given.after else after
+        after = entry if sums[entry, LEARNED_TO] <= given.after else after
     for end in range(len(MATURITIES) + 1):
         if end < len(MATURITIES):
             maturity = MATURITIES[end]
             stop = _mature(sums, spent, stop, maturity * coverage, MATURITY_LABELS / (1 - maturity))
         else:
             for entry in range(stop, spent, -1):
-                stop = entry - 1 if sums[entry, STOP] > rule.settled else stop
+                stop = entry - 1 if sums[entry, LEARNED_TO] > rule.settled else stop
         if stop == last or stop <= spent:
             continue
         if last == entries:
@@ -193,8 +193,8 @@ def _weigh(
 ) -> None:
     """Hold one window against the learned bound and the given one, and note what it shows."""
     start, stop, normal, after, entries = places
-    n, normal_n = sums[stop, N] - sums[start, N], sums[normal, NORMAL_N]
-    bad, watched = n - sums[stop, GOOD] + sums[start, GOOD], start >= after
+    n, normal_n = sums[stop, SUM_N] - sums[start, SUM_N], sums[normal, NORMAL_N]
+    bad, watched = n - sums[stop, SUM_GOOD] + sums[start, SUM_GOOD], start >= after
     age = sums[normal, NORMAL_MINUTES]
     age = max(age, sums[normal, NORMAL_ELAPSED]) if age >= FEWEST_BUCKETS else age
     usable = normal_n >= FEWEST_CASES and age >= rule.fewest_minutes
@@ -203,14 +203,14 @@ def _weigh(
     configured = given.n > 0 and not given.margin
     rate = sums[normal, NORMAL_GOOD] / normal_n if usable else given.rate
     allowed = tolerance(rule, given.rate if configured else rate)
-    shift = (sums[stop, SHIFT] - sums[start, SHIFT]) / n
+    shift = (sums[stop, SUM_SHIFT] - sums[start, SUM_SHIFT]) / n
     fixed = given.rate - (given.margin - shift if given.margin else allowed)
     shift -= sums[normal, NORMAL_SHIFT] / normal_n if usable else 0.0
     highest = fixed if configured else max(rate + max(shift, 0.0) - allowed, fixed)
     if not watched and bad - n * (1 - highest) < math.sqrt(bad * (n - bad) / n):
         return  # nearly every window ends here, within one standard error of its bound
 
-    minutes = sums[stop, MINUTES] - sums[start, MINUTES]
+    minutes = sums[stop, SUM_MINUTES] - sums[start, SUM_MINUTES]
     passed, noise = elapsed_in(sums, series.elapsed, start, stop), _noise(sums, entries, start)
     # Noise that a whole minute shares grows with its size; that of repeated cases does not.
     growth = n / minutes / sums[min(max(start, FIRST_PAIRS), entries), BUCKET_SIZE]
@@ -221,14 +221,16 @@ def _weigh(
     bound, fixed = min(bound, 1 - given.habit), min(fixed, 1 - given.habit)
     bound = min(bound, fixed) if configured else bound
 
-    cases = sums[stop, CASES] - sums[start, CASES]
+    cases = sums[stop, SUM_CASES] - sums[start, SUM_CASES]
     usual = (
-        normal_n / sums[normal, NORMAL_CASES] if usable else sums[entries, N] / sums[entries, CASES]
+        normal_n / sums[normal, NORMAL_CASES]
+        if usable
+        else sums[entries, SUM_N] / sums[entries, SUM_CASES]
     )
     due = expected_trials(sums, start, stop, usual, rate, noise)
     limit, weight = bound - margin - drift, normal_n
     found = lasting_evidence(sums, start, stop, due, limit, weight, rule.blip)
-    at_most = n + sums[stop, PENDING] - sums[start, PENDING]
+    at_most = n + sums[stop, SUM_PENDING] - sums[start, SUM_PENDING]
     due_given, limit_given = (
         max(due, min(cases * given.coverage, at_most)),
         fixed - margin * configured,
@@ -240,7 +242,7 @@ def _weigh(
     whole = evidence(due, bad, limit, weight) / noise
     doubt, worse = found / noise / threshold, False
     if stop - start == 1 and normal == start and whole > threshold:
-        verdict.blip = sums[stop, STOP]
+        verdict.blip = sums[stop, LEARNED_TO]
 
     loss = (given.rate if held else rate) - 1 + bad / n
     if stop - start <= rule.blip + 2 and loss > given.told / 2:
@@ -258,18 +260,18 @@ def _weigh(
             and not verdict.calm_from
         ):
             noise_then = min(noise, _noise(sums, entries, after))
-            settled = sums[stop, STOP] <= rule.settled
+            settled = sums[stop, LEARNED_TO] <= rule.settled
             if settled and is_recovered(given, n, n - bad, cases, noise_then, top, level, allowed):
-                verdict.calm_from = sums[start + 1, STOP]
+                verdict.calm_from = sums[start + 1, LEARNED_TO]
 
     if doubt >= 1:
-        verdict.fell_from = max(verdict.fell_from, sums[start + 1, STOP])
+        verdict.fell_from = max(verdict.fell_from, sums[start + 1, LEARNED_TO])
     verdict.doubt = max(verdict.doubt, doubt)
     # The window that is reported is the likeliest among the most telling.
     score = whole + 1e12 * (worse * 2 + (doubt >= 1) + (doubt >= SUSPECT))
     if score > verdict.score:
         verdict.score, verdict.worse, verdict.by_given = score, worse, held
-        verdict.start, verdict.stop = sums[start + 1, STOP] - 1, sums[stop, STOP]
+        verdict.start, verdict.stop = sums[start + 1, LEARNED_TO] - 1, sums[stop, LEARNED_TO]
         verdict.n, verdict.good, verdict.due, verdict.cases = n, n - bad, due, cases
         verdict.baseline = given.rate if held else rate
         verdict.shift, verdict.dispersion = shift, noise
@@ -281,10 +283,10 @@ def _mature(sums: Array, spent: int, stop: int, coverage: float, labels: float) 
     start = stop - 1
     while stop > spent and coverage:
         start = min(start, stop - 1)
-        while start > 0 and coverage * (sums[stop, CASES] - sums[start, CASES]) < labels:
+        while start > 0 and coverage * (sums[stop, SUM_CASES] - sums[start, SUM_CASES]) < labels:
             start -= 1
-        due = coverage * (sums[stop, CASES] - sums[start, CASES])
-        if sums[stop, N] - sums[start, N] >= due - math.sqrt(due * (1 - coverage)):
+        due = coverage * (sums[stop, SUM_CASES] - sums[start, SUM_CASES])
+        if sums[stop, SUM_N] - sums[start, SUM_N] >= due - math.sqrt(due * (1 - coverage)):
             break
         stop -= 1
     return stop

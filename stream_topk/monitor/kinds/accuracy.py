@@ -7,16 +7,16 @@ import numpy as np
 from stream_topk.batch.batch import Array
 from stream_topk.monitor.alerts.alert import RESOLVED
 from stream_topk.monitor.alerts.incidents import Change
-from stream_topk.monitor.buckets import HITS, LATE, MINUTE
+from stream_topk.monitor.buckets import HITS, LATE, MINUTE_MICROS
 from stream_topk.monitor.detector import tuning
 from stream_topk.monitor.detector.mix import mix_shifts
 from stream_topk.monitor.detector.windows import DROPS, GIVEN, NORMALS_ONLY
 from stream_topk.monitor.kinds.look import Kind, Look, Words
 from stream_topk.monitor.kinds.novelty import sort_out
 from stream_topk.monitor.kinds.rates import (
-    ACCURACY,
-    COVERAGE,
-    INVALID,
+    ACCURACY_MARK,
+    COVERAGE_MARK,
+    INVALID_MARK,
     RESET,
     Drop,
     Rate,
@@ -28,10 +28,10 @@ from stream_topk.monitor.kinds.seniority import FOUNDER, NEWCOMER, OF_FIRST_DAY,
 RATE = Rate(
     "accuracy",
     "accuracy",
-    ACCURACY,
+    ACCURACY_MARK,
     "Accuracy is back at its baseline.",
     0.9,
-    spoilt_by=INVALID | COVERAGE,
+    spoilt_by=INVALID_MARK | COVERAGE_MARK,
 )
 STANDS_OUT = 0.3
 """On a scale from a stratum's fair share of a fall, 0, to all of it, 1."""
@@ -69,13 +69,13 @@ def read(look: Look, depth: int = DROPS) -> Reading:
 def _may_yet_be_hits(look: Look) -> bool:
     """Whether the stream is too young to have shown how many of its cases get a label."""
     slow = look.counts[LATE + 2 : HITS, 0].any()
-    young = look.elapsed[-1] < (tuning.DAY if slow else tuning.PROMPT_MINUTES)
+    young = look.elapsed[-1] < (tuning.LEARNING_MINUTES if slow else tuning.PROMPT_MINUTES)
     return bool(young or not look.hits[0, 0].any())
 
 
 def _taking_turns(look: Look) -> Array:
     """The strata that may have the traffic to themselves: shards, and the parts of a sorted job."""
-    old = look.place(look.time - int(tuning.LONGEST_GAP * MINUTE))
+    old = look.place(look.time - int(tuning.LONGEST_GAP * MINUTE_MICROS))
     present = look.cases > 0
     rows: Array = 2 * present.sum(1) < present[0].sum()
     if rows.any():
@@ -132,7 +132,7 @@ def _judge(look: Look) -> list[Change]:
     verdicts = reading.verdicts
     if (blips := verdicts["blip"].max(0)).any():
         for row in np.flatnonzero(blips).tolist():
-            look.history.mark(ACCURACY, row, blips[row] - 1, blips[row])
+            look.history.mark(ACCURACY_MARK, row, blips[row] - 1, blips[row])
     changes = follow(look, RATE, verdicts, lambda drop: _describe(look, reading, drop))
     changes = sort_out(look, changes, verdicts, look.n, look.hits)
     leads = [c for c in changes if c.incident.alert.state != RESOLVED and not c.incident.alert.echo]
@@ -150,15 +150,19 @@ def _accept_schedules(look: Look) -> None:
         if row >= len(look.names) or not look.cases[row, -1] or row in look.open("accuracy"):
             continue
         first, size = int((look.cases[row] > 0).argmax()), look.history.size
-        days = (look.history.starts[-1] - look.history.starts[first]) / (tuning.DAY * MINUTE)
-        gone = look.history.starts[-1] - look.state.ended[key][1] > tuning.LONGEST_GAP * MINUTE
+        days = (look.history.starts[-1] - look.history.starts[first]) / (
+            tuning.LEARNING_MINUTES * MINUTE_MICROS
+        )
+        gone = (
+            look.history.starts[-1] - look.state.ended[key][1] > tuning.LONGEST_GAP * MINUTE_MICROS
+        )
         if (
             abs(days - 1) < 0.1
             and gone
             and look.seniority[row] == OF_FIRST_DAY
             and not look.cases[row, -6:-2].any()
         ):
-            look.history.mark(ACCURACY << RESET, row, size - 2, size - 1)
+            look.history.mark(ACCURACY_MARK << RESET, row, size - 2, size - 1)
             make_founders(look, row)
             look.seniority[row], look.stream.normals_unsaved = FOUNDER, True
 

@@ -8,13 +8,13 @@ import numpy as np
 from stream_topk.monitor import buckets
 from stream_topk.monitor.alerts.incidents import Change, Track
 from stream_topk.monitor.detector.windows import GIVEN
-from stream_topk.monitor.flow import BATCHES, REFUSED
+from stream_topk.monitor.flow import FLOW_BATCHES, FLOW_REFUSED
 from stream_topk.monitor.kinds.look import Kind, Look, Words
 from stream_topk.monitor.kinds.novelty import sort_out
-from stream_topk.monitor.kinds.rates import INVALID, Drop, Rate, follow, judged, threshold
+from stream_topk.monitor.kinds.rates import INVALID_MARK, Drop, Rate, follow, judged, threshold
 
 RISE, MOST = 0.01, 0.05
-RATE = Rate("invalid", "invalid", INVALID, "Scores are valid again.", 0.1, (0.0, RISE, RISE))
+RATE = Rate("invalid", "invalid", INVALID_MARK, "Scores are valid again.", 0.1, (0.0, RISE, RISE))
 REFUSAL_MINUTES, MANY_REFUSALS = 30, 20
 """Refusals page once they fall in more minutes than a blip does, or are so many."""
 
@@ -24,12 +24,12 @@ def _judge(look: Look) -> list[Change]:
     if not (
         look.fold
         or look.open("invalid")
-        or counts[[buckets.INVALID, buckets.PROBED_INVALID], 0].any()
+        or counts[[buckets.INVALID_COUNT, buckets.PROBED_INVALID], 0].any()
     ):
         look.stream.suspects.pop("invalid", None)
         return []
     n = look.n - counts[buckets.LATE : buckets.HITS].sum(0) + counts[buckets.PROBED]
-    valid = (n - counts[buckets.INVALID] - counts[buckets.PROBED_INVALID])[None]
+    valid = (n - counts[buckets.INVALID_COUNT] - counts[buckets.PROBED_INVALID])[None]
     given = np.zeros((1, len(n)), GIVEN)
     given["rate"], given["n"], given["margin"] = 1.0, np.inf, MOST
     verdicts = judged(look, RATE, n[None], valid, given)
@@ -45,12 +45,12 @@ def _describe(drop: Drop) -> tuple[Words, dict[str, Any]]:
 
 def _listen(look: Look) -> list[Change]:
     flow, incident = look.state.flow, look.open("refused").get(0)
-    if not flow.lifetime[REFUSED] and not incident:
+    if not flow.lifetime[FLOW_REFUSED] and not incident:
         return []
-    refusals = flow.recent(look.now, REFUSED, REFUSAL_MINUTES)
-    refused, batches = sum(refusals), sum(flow.recent(look.now, BATCHES, REFUSAL_MINUTES))
-    earlier, share = flow.lifetime[BATCHES] - batches, refused / max(batches, 1)
-    limit = min((flow.lifetime[REFUSED] - refused + 5) / (earlier + 100) + RISE, MOST)
+    refusals = flow.recent(look.now, FLOW_REFUSED, REFUSAL_MINUTES)
+    refused, batches = sum(refusals), sum(flow.recent(look.now, FLOW_BATCHES, REFUSAL_MINUTES))
+    earlier, share = flow.lifetime[FLOW_BATCHES] - batches, refused / max(batches, 1)
+    limit = min((flow.lifetime[FLOW_REFUSED] - refused + 5) / (earlier + 100) + RISE, MOST)
     if incident:
         over = batches and share <= limit / 2
         return [look.closed(incident, "Batches are being accepted again.")] if over else []
@@ -65,7 +65,7 @@ def _listen(look: Look) -> list[Change]:
         f"The daemon refused {share:.1%} of {batches:,} batches",
         "Its log gives the reasons.",
     )
-    track = Track(look.time - len(refusals) * buckets.MINUTE, look.time)
+    track = Track(look.time - len(refusals) * buckets.MINUTE_MICROS, look.time)
     return [
         look.opened(
             "invalid", "refused", 0, track, words, signal="refused", current=share, n=batches

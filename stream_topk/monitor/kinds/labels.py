@@ -12,14 +12,14 @@ import numpy as np
 
 from stream_topk.monitor import flow, history
 from stream_topk.monitor.alerts.incidents import Change, Track
-from stream_topk.monitor.buckets import HITS, LABEL_AGES, LATE, SECOND
+from stream_topk.monitor.buckets import HITS, LABEL_AGES, LATE, SECOND_MICROS
 from stream_topk.monitor.kinds.look import Kind, Look, Words, duration
-from stream_topk.monitor.kinds.rates import COVERAGE, Drop, Rate, follow, judged
+from stream_topk.monitor.kinds.rates import COVERAGE_MARK, Drop, Rate, follow, judged
 
 RATE = Rate(
     "labels",
     "coverage",
-    COVERAGE,
+    COVERAGE_MARK,
     "Labels are arriving as usual again.",
     0.3,
     (0.05, 0.0, 0.05),
@@ -33,22 +33,22 @@ UNMATCHED_MINUTES = 10
 """How long labels may wait for their cases before they count as unmatched."""
 DISCARDS = {
     "repeated": (
-        flow.REPEATED,
+        flow.FLOW_REPEATED,
         "predictions were discarded because their ids had been sent before",
         "If two models score the same ids, send each with its own stream=.",
     ),
     "conflicting": (
-        flow.CONFLICTING,
+        flow.FLOW_CONFLICTING,
         "labels were discarded because their cases had another label already",
         "To correct a label, send it with replace=True.",
     ),
     "evicted": (
-        flow.EVICTED,
+        flow.FLOW_EVICTED,
         "waiting cases or labels were dropped before they were matched",
         "Raise max_waiting, or look for damaged files in the daemon's health.",
     ),
     "unmatched": (
-        flow.UNMATCHED,
+        flow.FLOW_UNMATCHED,
         "labels match no prediction",
         "Check their ids, and that they are sent with the same stream= as their predictions.",
     ),
@@ -68,7 +68,7 @@ def _judge(look: Look) -> list[Change]:
     stops = np.full(len(LABEL_AGES), size)
     if not look.stream.replay:
         arrived = np.maximum.accumulate(look.history.stops + look.history.index[history.LAG, :size])
-        stops = arrived.searchsorted(look.now * SECOND - np.array(LABEL_AGES), side="right")
+        stops = arrived.searchsorted(look.now * SECOND_MICROS - np.array(LABEL_AGES), side="right")
         # Where labels have always come with their cases, there is nothing to wait for.
         stops[0] = stops[0] if look.pending[0].any() or look.counts[LATE:HITS, 0].any() else size
     verdicts = judged(look, RATE, look.cases[None], in_time, stops=stops)
@@ -79,7 +79,9 @@ def _judge(look: Look) -> list[Change]:
 
 
 def _describe(look: Look, drop: Drop) -> tuple[Words, dict[str, Any]]:
-    within = f" within {duration(LABEL_AGES[drop.column] / SECOND)}" * (not look.stream.replay)
+    within = f" within {duration(LABEL_AGES[drop.column] / SECOND_MICROS)}" * (
+        not look.stream.replay
+    )
     advice = "Accuracy cannot be trusted until they return."
     span = slice(drop.verdict["start"], drop.verdict["stop"])
     if n := look.n[drop.row, span].sum():
@@ -101,18 +103,22 @@ def _listen(look: Look) -> list[Change]:
             continue
         steps = state.recent(look.now, counter)
         lost = sum(steps)
-        if counter == flow.UNMATCHED:
+        if counter == flow.FLOW_UNMATCHED:
             # Only what has waited throughout the last minutes. Without any case, one is enough.
             minutes = UNMATCHED_MINUTES if look.state.pace.seen else 1
             lately = state.recent(look.now, counter, minutes + 1)
             lost = min(accumulate(lately, initial=lost - sum(lately)))
-        sent = sum(state.recent(look.now, flow.CASES if counter == flow.REPEATED else flow.LABELS))
+        sent = sum(
+            state.recent(
+                look.now, flow.FLOW_CASES if counter == flow.FLOW_REPEATED else flow.FLOW_LABELS
+            )
+        )
         serious = lost >= max(FEWEST_DISCARDS, DISCARDED_SHARE * sent) / (2 if incident else 1)
         if incident and not serious and look.state.pace.seen:
             changes.append(look.closed(incident, f"No more {what.split()[0]} are being lost."))
         elif serious and not incident:
             words = Words(f"{lost:,} {what}", f"In the last hour {lost:,} {what}", advice)
-            track = Track(look.time - len(steps) * 60 * SECOND, look.time)
+            track = Track(look.time - len(steps) * 60 * SECOND_MICROS, look.time)
             changes.append(look.opened("labels", signal, 0, track, words, signal=signal, n=lost))
     return changes
 

@@ -14,7 +14,7 @@ from stream_topk.batch.batch import Array
 from stream_topk.monitor import buckets, history
 from stream_topk.monitor.alerts.alert import FIRING, RESOLVED, WORSENED, Alert
 from stream_topk.monitor.alerts.incidents import Change, Incident, Track
-from stream_topk.monitor.buckets import MINUTE, SECOND, grown
+from stream_topk.monitor.buckets import MINUTE_MICROS, SECOND_MICROS, grown
 from stream_topk.monitor.detector.normal import CARRIED
 from stream_topk.monitor.detector.tuning import BLIP_MINUTES, CALM_MINUTES, SLOW_CADENCE
 from stream_topk.monitor.kinds.seniority import seniority_of
@@ -36,7 +36,7 @@ class Look:
     ) -> None:
         self.stream, self.state, self.history = stream, stream.state, stream.history
         self.config, self.names, self.now = stream.config, stream.names(), now
-        self.time = int(now * SECOND) if time is None else time
+        self.time = int(now * SECOND_MICROS) if time is None else time
         self.stop = self.history.size if stop is None else stop
         self.fold = 0
         """The oldest buckets, which each rate must now take into its carried normal."""
@@ -61,16 +61,16 @@ class Look:
     @cached_property
     def n(self) -> Array:
         """(rows, buckets), as are the next two."""
-        return self.hits[-1] + self.counts[buckets.MISSES] + self.counts[buckets.INVALID]  # type: ignore[no-any-return]
+        return self.hits[-1] + self.counts[buckets.MISSES] + self.counts[buckets.INVALID_COUNT]  # type: ignore[no-any-return]
 
     @cached_property
     def pending(self) -> Array:
-        pending: Array = self.counts[buckets.PENDING].clip(0)
+        pending: Array = self.counts[buckets.PENDING_COUNT].clip(0)
         return pending
 
     @cached_property
     def cases(self) -> Array:
-        return self.n + self.pending + self.counts[buckets.UNLABELLED]  # type: ignore[no-any-return]
+        return self.n + self.pending + self.counts[buckets.UNLABELLED_COUNT]  # type: ignore[no-any-return]
 
     @cached_property
     def minutes(self) -> Array:
@@ -85,7 +85,7 @@ class Look:
         """The buckets that a blip may spoil. Where batches are far apart, each stands for more."""
         starts = self.history.starts[-9:].tolist()
         gaps = sorted(later - earlier for earlier, later in pairwise(starts))
-        cadence = gaps[(len(gaps) - 1) // 2] / MINUTE if len(gaps) > 2 else 1
+        cadence = gaps[(len(gaps) - 1) // 2] / MINUTE_MICROS if len(gaps) > 2 else 1
         return 0 if cadence >= SLOW_CADENCE else math.ceil(BLIP_MINUTES / max(cadence, 1))
 
     @cached_property
@@ -149,7 +149,11 @@ class Look:
         change = Change(Incident(watched, row, alert, track, known.events if known else []))
         # A warning that began with the last one of its sort is the same trouble.
         latest = max(self.open(watched).values(), key=lambda each: each.track.after, default=None)
-        if not known and latest and track.started <= latest.track.after + CALM_MINUTES * MINUTE:
+        if (
+            not known
+            and latest
+            and track.started <= latest.track.after + CALM_MINUTES * MINUTE_MICROS
+        ):
             change.joins = latest.alert.group
         return change
 
@@ -199,7 +203,7 @@ class Kind(NamedTuple):
 
 
 def iso_time(microseconds: int) -> str:
-    moment = _EPOCH + timedelta(seconds=microseconds // SECOND)
+    moment = _EPOCH + timedelta(seconds=microseconds // SECOND_MICROS)
     return moment.isoformat().replace("+00:00", "Z")
 
 

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from stream_topk.monitor.alerts.incidents import Change
-from stream_topk.monitor.buckets import MINUTE
-from stream_topk.monitor.detector.tuning import DAY
+from stream_topk.monitor.buckets import MINUTE_MICROS
+from stream_topk.monitor.detector.tuning import LEARNING_MINUTES
 from stream_topk.monitor.kinds import accuracy
 from stream_topk.monitor.kinds.look import Kind, Look, Words
 from stream_topk.monitor.kinds.rates import (
-    ACCURACY,
-    COVERAGE,
-    INVALID,
-    MIX_COST,
+    ACCURACY_MARK,
+    COVERAGE_MARK,
+    INVALID_MARK,
+    MIX_COST_MARK,
     RESET,
-    SHARE,
+    SHARE_MARK,
     Drop,
     Rate,
     follow,
@@ -25,15 +25,15 @@ from stream_topk.monitor.kinds.seniority import DEBUTS, KNOWN
 
 MOST_STRATA = 1000
 SHARES = Rate(
-    "mix", "mix", SHARE, "Its share of traffic is back to normal.", 0.4, (0.3, 0.02, 0.05)
+    "mix", "mix", SHARE_MARK, "Its share of traffic is back to normal.", 0.4, (0.3, 0.02, 0.05)
 )
 COST = Rate(
     "mix",
     "mix_cost",
-    MIX_COST,
+    MIX_COST_MARK,
     "The traffic is no harder than usual again.",
     0.3,
-    spoilt_by=ACCURACY | INVALID | COVERAGE,
+    spoilt_by=ACCURACY_MARK | INVALID_MARK | COVERAGE_MARK,
 )
 
 
@@ -63,11 +63,14 @@ def _shares(look: Look) -> list[Change]:
     # A share is neither right nor wrong. One that has stayed for a day, or has gone, is normal.
     size, changed = look.history.size, {each.incident.row: each for each in changes}
     for row, incident in look.open(SHARES.watched).items():
-        if row not in changed and look.history.stops[-1] - incident.track.started > DAY * MINUTE:
+        if (
+            row not in changed
+            and look.history.stops[-1] - incident.track.started > LEARNING_MINUTES * MINUTE_MICROS
+        ):
             changes.append(look.closed(incident, "This share of traffic is now taken as normal."))
         elif row not in changed or look.cases[row, -1]:
             continue
-        look.history.mark(SHARE << RESET, row, size - 1, size)
+        look.history.mark(SHARE_MARK << RESET, row, size - 1, size)
     return changes
 
 

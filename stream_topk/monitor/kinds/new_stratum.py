@@ -3,8 +3,8 @@
 import numpy as np
 
 from stream_topk.monitor.alerts.incidents import Change, Track
-from stream_topk.monitor.buckets import MINUTE
-from stream_topk.monitor.detector.tuning import DAY
+from stream_topk.monitor.buckets import MINUTE_MICROS
+from stream_topk.monitor.detector.tuning import LEARNING_MINUTES
 from stream_topk.monitor.fleet import SHARD
 from stream_topk.monitor.kinds.look import Kind, Look, Words
 from stream_topk.monitor.kinds.rates import traffic_ended
@@ -16,7 +16,7 @@ WATCHED = "new_stratum"
 def _judge(look: Look) -> list[Change]:
     changes, head = [], int(look.history.stops[-1])
     for incident in look.open(WATCHED).values():
-        if head - incident.track.started >= DAY * MINUTE:
+        if head - incident.track.started >= LEARNING_MINUTES * MINUTE_MICROS:
             changes.append(look.closed(incident, "It is no longer new."))
         elif incident.row < len(look.names) and traffic_ended(look, incident):
             changes.append(look.closed(incident, "Its traffic has ended."))
@@ -27,7 +27,11 @@ def _judge(look: Look) -> list[Change]:
         announced[row], look.stream.normals_unsaved = 1, True
         first = int((look.cases[row] > 0).argmax())
         cases, started = look.cases[row].sum(), int(look.history.starts[first])
-        if not cases or look.names[row][0] == SHARD or head - started >= DAY * MINUTE:
+        if (
+            not cases
+            or look.names[row][0] == SHARD
+            or head - started >= LEARNING_MINUTES * MINUTE_MICROS
+        ):
             continue
         share = float(cases / look.cases[0, first:].sum())
         words = Words(

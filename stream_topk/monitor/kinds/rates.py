@@ -9,17 +9,19 @@ import numpy as np
 from stream_topk.batch.batch import Array
 from stream_topk.metrics.figures.intervals import estimate
 from stream_topk.monitor.alerts.incidents import Change, Incident, Track
-from stream_topk.monitor.buckets import MINUTE
+from stream_topk.monitor.buckets import MINUTE_MICROS
 from stream_topk.monitor.detector import tuning, windows
 from stream_topk.monitor.detector.normal import SUMS, Rule, Series
 from stream_topk.monitor.detector.windows import DROPS, GIVEN, NORMALS_ONLY, VERDICT
 from stream_topk.monitor.kinds.look import Look, Words
 from stream_topk.settings.alerts import PAGE, SEVERITY
 
-ACCURACY, INVALID, COVERAGE, SHARE, MIX_COST, SCORES = (1 << bit for bit in range(6))
+ACCURACY_MARK, INVALID_MARK, COVERAGE_MARK, SHARE_MARK, MIX_COST_MARK, SCORES_MARK = (
+    1 << bit for bit in range(6)
+)
 """Each rate's mark for trouble. Shifted by SPENT and RESET, they are its other two marks."""
 SPENT, RESET, EVERY_RATE = 8, 16, 0x3F
-HABIT_MEMORY = 15 * 1440 * MINUTE
+HABIT_MEMORY = 15 * 1440 * MINUTE_MICROS
 _UNSAMPLED = np.zeros((0, 0))
 
 
@@ -90,7 +92,10 @@ def judged(
     given = np.zeros((columns, rows), GIVEN) if given is None else given
     if depth != NORMALS_ONLY:
         _describe_incidents(look, rate, given)
-    sampled, setting = rate.mark in (ACCURACY, MIX_COST), float(look.config.alerts.tolerance)
+    sampled, setting = (
+        rate.mark in (ACCURACY_MARK, MIX_COST_MARK),
+        float(look.config.alerts.tolerance),
+    )
     by_group, groups = shifts or (np.zeros((columns, 1, size)), np.zeros(rows, np.int64))
     spans = np.zeros((columns, 2), np.int64)
     spans[:, 1] = look.stop if stops is None else stops
@@ -206,7 +211,7 @@ def _opened(
     drop = Drop(row, column, verdict, float(verdict["baseline"]), current, low, high, round(n))
     known, own = look.open(rate.watched).get(row), verdicts[:, row]
     relapses, ended = look.state.ended.get(f"{rate.watched}/{row}", (0, 0))
-    relapses *= history.starts[start] - ended < tuning.RELAPSE_MINUTES * MINUTE
+    relapses *= history.starts[start] - ended < tuning.RELAPSE_MINUTES * MINUTE_MICROS
     # The labels that are still out will not all be hits, and their coming is no news.
     as_labelled = own["baseline"] - own["good"] / np.maximum(own["n"], 1)
     told = np.minimum(as_labelled, 3 * (own["baseline"] - _best_rate(own))) * (own["n"] > 0)
@@ -255,11 +260,11 @@ def _continued(
         if verdict["n"] and (level := float(verdict["good"] / verdict["n"])) < track.lowest - 0.01:
             track.lowest = level
             look.stream.incidents.keep(incident)
-    elif head - track.high_at > (10 if verdict["still_high"] else 2 * track.calm) * MINUTE:
+    elif head - track.high_at > (10 if verdict["still_high"] else 2 * track.calm) * MINUTE_MICROS:
         if not verdict["still_high"]:
             # It has been better for a while, so falling back would be news again.
             track.told = [loss / 2 for loss in track.told]
-            track.after += head - track.high_at - int(track.calm * MINUTE)
+            track.after += head - track.high_at - int(track.calm * MINUTE_MICROS)
         track.high_at = head
         look.stream.incidents.keep(incident)
     return None
@@ -270,7 +275,7 @@ def _remember(look: Look, rate: Rate, incident: Incident, head: int) -> None:
     count, ended = state.ended.pop(key, (0, 0))
     if count and SEVERITY[rate.kind] != PAGE and head - ended < HABIT_MEMORY:
         state.habits[f"{key}/{track.column}"] = min(1.05 - 0.9 * track.lowest, 1.0)
-    relapse = track.started - ended < tuning.RELAPSE_MINUTES * MINUTE
+    relapse = track.started - ended < tuning.RELAPSE_MINUTES * MINUTE_MICROS
     state.ended[key] = count * relapse + 1, head
     for memory in (state.ended, state.habits):
         if len(memory) > 500:

@@ -9,9 +9,16 @@ from stream_topk.batch.batch import Array
 from stream_topk.metrics.estimate.counts import CELL_SUMS, SignalCounts, without_labels
 from stream_topk.metrics.estimate.warning import ScoreWarning, score_warning
 from stream_topk.monitor.alerts.incidents import Change, Track
-from stream_topk.monitor.detector.tuning import CALM_MINUTES, DAY
+from stream_topk.monitor.detector.tuning import CALM_MINUTES, LEARNING_MINUTES
 from stream_topk.monitor.kinds.look import Kind, Look, Words
-from stream_topk.monitor.kinds.rates import ACCURACY, INVALID, RESET, SCORES, SPENT, spend
+from stream_topk.monitor.kinds.rates import (
+    ACCURACY_MARK,
+    INVALID_MARK,
+    RESET,
+    SCORES_MARK,
+    SPENT,
+    spend,
+)
 
 WATCHED = "scores"
 HALF_BUCKETS, HALF_CASES = 4, 300
@@ -33,11 +40,11 @@ def _judge(look: Look) -> list[Change]:
     scores, marks = history.scores[:size], history.marks[0, :size]
     # The carried normal ends with the minutes that it covers.
     carried = look.stream.normals.setdefault(WATCHED, np.zeros((1, 1, scores.shape[1] + 1)))[0, 0]
-    first = _after_last(marks & (SCORES << RESET))
+    first = _after_last(marks & (SCORES_MARK << RESET))
     carried[:] *= not first
-    lengths = np.diff(look.elapsed) * (marks & (SCORES | ACCURACY | INVALID) == 0)
+    lengths = np.diff(look.elapsed) * (marks & (SCORES_MARK | ACCURACY_MARK | INVALID_MARK) == 0)
     lengths[:first] = 0
-    taken = (lengths > 0) & (carried[-1] + lengths.cumsum() - lengths < DAY)
+    taken = (lengths > 0) & (carried[-1] + lengths.cumsum() - lengths < LEARNING_MINUTES)
 
     def warning(start: int, stop: int, normal_stop: int, tolerance: float) -> ScoreWarning | None:
         normal = carried[:-1] + taken[:normal_stop] @ scores[:normal_stop]
@@ -59,17 +66,17 @@ def _judge(look: Look) -> list[Change]:
         calm = max(calm, size - int(CALM_MINUTES), look.place(incident.track.after))
         over = calm <= start and scores[calm:].any()
         if over and not any(warning(a, size, a, tolerance / 2) for a in {calm, middle}):
-            spend(look, SCORES, 0, calm)
+            spend(look, SCORES_MARK, 0, calm)
             changes.append(look.closed(incident, "The scores no longer point to a drop."))
         else:
-            history.mark(SCORES, 0, look.place(incident.track.started), size)
+            history.mark(SCORES_MARK, 0, look.place(incident.track.started), size)
     elif (
-        start >= max(_after_last(marks & (SCORES << SPENT)), first, 1)
+        start >= max(_after_last(marks & (SCORES_MARK << SPENT)), first, 1)
         and warning(middle, size, start, tolerance)
         and warning(start, middle, start, tolerance)
         and (found := warning(start, size, start, tolerance))
     ):
-        history.mark(SCORES, 0, start, size)
+        history.mark(SCORES_MARK, 0, start, size)
         advice = "The inputs or the model may have changed; labels will tell."
         words = Words(found.text, found.text[0].upper() + found.text[1:], advice)
         figures = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_topk.batch.batch import Array
 from stream_topk.monitor.detector.tuning import (
-    DAY,
+    LEARNING_MINUTES,
     NEWCOMER_SURPRISE,
     ROLLOUT_MINUTES,
     SETTLED_MINUTES,
@@ -51,7 +51,7 @@ def seniority_of(look: "Look") -> Array:
     if rollout.any():
         rollout &= np.bincount(dimensions, new)[dimensions] == 1
         rollout &= (cases > 0).sum(1) > 0.9 * (look.history.size - first)
-    return np.where(new, 1 + ((age >= DAY) | rollout), FOUNDER)
+    return np.where(new, 1 + ((age >= LEARNING_MINUTES) | rollout), FOUNDER)
 
 
 def fold_debuts(look: "Look") -> None:

@@ -1,8 +1,8 @@
 """`silence`: a stream's cases, or its labels, have stopped for longer than they usually do."""
 
 from stream_topk.monitor.alerts.incidents import Change, Track
-from stream_topk.monitor.buckets import SECOND
-from stream_topk.monitor.flow import CASES
+from stream_topk.monitor.buckets import SECOND_MICROS
+from stream_topk.monitor.flow import FLOW_CASES
 from stream_topk.monitor.kinds.look import Kind, Look, Words, duration
 
 
@@ -12,7 +12,7 @@ def _listen(look: Look) -> list[Change]:
         if pulse.last is None:
             continue
         if incident := look.open(what).get(0):
-            if int(pulse.last * SECOND) != incident.track.started:
+            if int(pulse.last * SECOND_MICROS) != incident.track.started:
                 changes.append(look.closed(incident, f"{what.title()} are arriving again."))
                 look.stream.listening_since = (
                     look.now if what == "cases" else look.stream.listening_since
@@ -26,9 +26,9 @@ def _listen(look: Look) -> list[Change]:
             continue
         # Labels that stopped together with the cases are the same incident.
         if what == "cases" or (flow.cases.last or 0) > due - shortest / 2:
-            look.time = int(due * SECOND) if look.stream.replay else look.time
+            look.time = int(due * SECOND_MICROS) if look.stream.replay else look.time
             words = Words(f"no {what}", f"No {what} have arrived for {duration(due - pulse.last)}")
-            track = Track(int(pulse.last * SECOND), look.time)
+            track = Track(int(pulse.last * SECOND_MICROS), look.time)
             changes.append(look.opened("silence", what, 0, track, words, signal=what))
     return changes + _stuck(look)
 
@@ -39,14 +39,14 @@ def _stuck(look: Look) -> list[Change]:
     stood = (flow.cases.last or 0) - (flow.advanced or look.now)
     if look.stream.replay or stood < 2 * look.stream.silence:
         return [look.closed(incident, "The cases' times are moving again.")] if incident else []
-    if incident or len(flow.recent(look.now, CASES)) < 3 or look.stream.clock.open:
+    if incident or len(flow.recent(look.now, FLOW_CASES)) < 3 or look.stream.clock.open:
         return []
     words = Words(
         "the cases' times have stopped",
         f"Cases are arriving, but for {duration(stood)} none has had a newer time",
         "A drop in them may not page. Check the time that the producers send.",
     )
-    track = Track(int((flow.advanced or 0) * SECOND), look.time)
+    track = Track(int((flow.advanced or 0) * SECOND_MICROS), look.time)
     return [look.opened("silence", "time", 0, track, words, signal="time")]
 
 

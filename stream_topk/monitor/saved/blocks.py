@@ -40,7 +40,7 @@ class Cells(msgspec.Struct, array_like=True):
         return array
 
 
-class Header(msgspec.Struct):
+class BucketHeader(msgspec.Struct):
     """All of a stored bucket but its counts."""
 
     k: tuple[int, ...]
@@ -55,7 +55,9 @@ class Header(msgspec.Struct):
 
 def header_part(bucket: Bucket, k: tuple[int, ...], extra: tuple[float, float, int]) -> bytes:
     scores = None if bucket.scores is None else Cells.of(bucket.scores)
-    return encode(Header(k, bucket.start, bucket.stop, bucket.minutes, bucket.lag, scores, extra))
+    return encode(
+        BucketHeader(k, bucket.start, bucket.stop, bucket.minutes, bucket.lag, scores, extra)
+    )
 
 
 def block_parts(
@@ -97,12 +99,12 @@ def read_bucket(
     blocks: list[str],
     counter: Counter,
     most_rows: int | None = None,
-) -> tuple[Bucket, Array, Header]:
+) -> tuple[Bucket, Array, BucketHeader]:
     """A bucket with the counter's columns, its marks, and its header.
 
     A k that was not counted then is given the hits of the next smaller one.
     """
-    header, k = decode(parts, name, Header), counter.settings.k
+    header, k = decode(parts, name, BucketHeader), counter.settings.k
     try:
         numbers = [int(block.rpartition("/")[2]) for block in blocks]
         if header.stop <= header.start or header.minutes < 1 or min(numbers, default=0) < 0:

@@ -14,10 +14,10 @@ from stream_topk.batch.batch import Array
 from stream_topk.monitor import buckets
 from stream_topk.monitor.alerts.alert import Alert
 from stream_topk.monitor.alerts.incidents import Incident, Track
-from stream_topk.monitor.buckets import MINUTE, SECOND, Bucket
+from stream_topk.monitor.buckets import MINUTE_MICROS, SECOND_MICROS, Bucket
 from stream_topk.monitor.clock import Pace
 from stream_topk.monitor.detector import normal
-from stream_topk.monitor.detector.tuning import CALM_MINUTES, DAY
+from stream_topk.monitor.detector.tuning import CALM_MINUTES, LEARNING_MINUTES
 from stream_topk.monitor.flow import Flow, Pulse
 from stream_topk.monitor.kinds.seniority import DEBUTS, KNOWN
 from stream_topk.monitor.saved.blocks import recounted
@@ -35,11 +35,11 @@ _CELL = np.dtype(
     }
 )
 _COLUMNS = [
-    buckets.PENDING,
-    buckets.UNLABELLED,
+    buckets.PENDING_COUNT,
+    buckets.UNLABELLED_COUNT,
     buckets.PROBED,
     buckets.PROBED_INVALID,
-    buckets.INVALID,
+    buckets.INVALID_COUNT,
     buckets.MISSES,
 ]
 
@@ -98,7 +98,9 @@ class OldStream:
             kept = stream.normals[rate] = np.zeros((*cells.shape, normal.CARRIED))
             kept[..., normal.NORMAL_N], kept[..., normal.NORMAL_GOOD] = cells["n"], cells["hits"]
             kept[..., normal.NORMAL_CASES] = cells["n"] / (coverage if rate == "accuracy" else 1)
-            kept[..., normal.NORMAL_ELAPSED] = np.minimum(cells["minutes"], DAY) * (cells["n"] > 0)
+            kept[..., normal.NORMAL_ELAPSED] = np.minimum(cells["minutes"], LEARNING_MINUTES) * (
+                cells["n"] > 0
+            )
             kept[..., normal.NORMAL_MINUTES] = cells["buckets"] * (cells["n"] > 0)
             if rate == "accuracy" and self.state.configured == self._old.get("configured"):
                 self.state.overridden = set(np.flatnonzero(cells["relearned"].any(0)).tolist())
@@ -120,15 +122,15 @@ class OldStream:
                         cells, [len(_COLUMNS)], axis=1
                     )
                     start, stop = (
-                        old["first"] // MINUTE * MINUTE,
-                        (old["last"] // MINUTE + 1) * MINUTE,
+                        old["first"] // MINUTE_MICROS * MINUTE_MICROS,
+                        (old["last"] // MINUTE_MICROS + 1) * MINUTE_MICROS,
                     )
                     yield Bucket(
                         start,
                         stop,
                         recounted(counts, self.state.k, k),
                         None,
-                        (stop - start) // MINUTE,
+                        (stop - start) // MINUTE_MICROS,
                     )
 
     def _incident(self, old: _Incident, stream: Stream) -> Incident:
@@ -136,7 +138,7 @@ class OldStream:
         time, started = (
             int(
                 datetime.fromisoformat(each or alert.time or "1970-01-01T00:00Z").timestamp()
-                * SECOND
+                * SECOND_MICROS
             )
             for each in (alert.time, alert.started)
         )
@@ -147,7 +149,7 @@ class OldStream:
         elif watched == "mix":
             column = int((alert.current or 0) > (alert.baseline or 0))
         elif watched in ("cases", "labels"):
-            started = int((getattr(self.state.flow, watched).last or 0) * SECOND)
+            started = int((getattr(self.state.flow, watched).last or 0) * SECOND_MICROS)
         learned = stream.normals["accuracy"][0, :, normal.NORMAL_N]
         share = float(learned[row] / max(learned[0], 1)) if row < len(learned) else 0.0
         coverage = 0.9 * (self._old["habits"]["coverage"] or 1.0) if watched == "accuracy" else 1.0

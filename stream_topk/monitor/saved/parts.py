@@ -8,8 +8,8 @@ import msgspec
 
 from stream_topk.errors import StoreError
 
-VERSION = 2
-STREAM, NORMALS, OPEN, BUCKETS = "streams/", "normals/", "open/", "buckets/"
+MONITOR_VERSION = 2
+STREAM_PART, NORMALS_PART, OPEN_PART, BUCKETS_PART = "streams/", "normals/", "open/", "buckets/"
 """Each is followed by a stream's quoted name."""
 
 Record = TypeVar("Record")
@@ -21,17 +21,21 @@ def prefix(family: str, stream: str) -> str:
 
 def bucket_stream(part: str) -> str | None:
     """The stream whose closed buckets a part belongs to, if any. Only these leave a shard."""
-    return unquote(part.split("/")[1], errors="surrogatepass") if part.startswith(BUCKETS) else None
+    return (
+        unquote(part.split("/")[1], errors="surrogatepass")
+        if part.startswith(BUCKETS_PART)
+        else None
+    )
 
 
 def encode(record: Any) -> bytes:
-    return msgspec.msgpack.encode((VERSION, record))
+    return msgspec.msgpack.encode((MONITOR_VERSION, record))
 
 
 def decode(parts: Mapping[str, bytes], name: str, kind: type[Record]) -> Record:
     try:
         version, record = msgspec.msgpack.decode(parts[name], type=tuple[int, msgspec.Raw])
-        if version > VERSION:
+        if version > MONITOR_VERSION:
             raise StoreError(f"the alert state has format {version}; upgrade stream_topk")
         return msgspec.msgpack.decode(record, type=kind)
     except (KeyError, msgspec.DecodeError) as error:

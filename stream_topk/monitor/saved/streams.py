@@ -10,10 +10,10 @@ from stream_topk.monitor.clock import OpenBucket
 from stream_topk.monitor.history import JUDGED, LAG, MINUTES, START, STOP, UNSAVED
 from stream_topk.monitor.saved.blocks import block_parts, by_bucket, header_part, read_bucket
 from stream_topk.monitor.saved.parts import (
-    BUCKETS,
-    NORMALS,
-    OPEN,
-    STREAM,
+    BUCKETS_PART,
+    NORMALS_PART,
+    OPEN_PART,
+    STREAM_PART,
     damaged,
     decode,
     encode,
@@ -21,7 +21,7 @@ from stream_topk.monitor.saved.parts import (
 )
 from stream_topk.monitor.stream import Stream
 
-Changes = dict[str, bytes | None]
+ChangedParts = dict[str, bytes | None]
 
 
 class StreamWriter:
@@ -30,18 +30,19 @@ class StreamWriter:
     def __init__(self, stream: Stream) -> None:
         self._stream, self._k = stream, stream.config.k
         self._state, self._normals, self._open, self._buckets = (
-            prefix(family, stream.state.name) for family in (STREAM, NORMALS, OPEN, BUCKETS)
+            prefix(family, stream.state.name)
+            for family in (STREAM_PART, NORMALS_PART, OPEN_PART, BUCKETS_PART)
         )
         self._written: dict[str, dict[str, int]] = {}
         """For each record, the hash of each of its parts."""
         self._starts: set[int] = set()
-        self._changes: Changes = {}
+        self._changes: ChangedParts = {}
 
     @property
     def dirty(self) -> bool:
         return self._stream.unsaved or self._stream.history.unsaved
 
-    def changes(self) -> Changes:
+    def changes(self) -> ChangedParts:
         stream, history, clock = self._stream, self._stream.history, self._stream.clock
         state = stream.state
         state.horizon, state.inserted, state.changed = (
@@ -78,7 +79,7 @@ class StreamWriter:
         changes, self._changes = self._changes, {}
         return changes
 
-    def deletions(self) -> Changes:
+    def deletions(self) -> ChangedParts:
         return self._changes | {part: None for parts in self._written.values() for part in parts}
 
     def restore(self, parts: Mapping[str, bytes]) -> None:

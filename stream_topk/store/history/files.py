@@ -38,7 +38,7 @@ _READ_ROWS = 50_000
 log = logging.getLogger(__name__)
 
 
-class History:
+class HistoryFiles:
     """Moves a database's outbox into the files. `expected` are the slots that had a file."""
 
     def __init__(self, database: Database, config: Config, expected: Iterable[int] = ()) -> None:

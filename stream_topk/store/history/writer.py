@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from stream_topk.store.history.files import History
+from stream_topk.store.history.files import HistoryFiles
 from stream_topk.throttle import Throttle
 
 PAUSE_SECONDS = 0.5
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 class HistoryWriter:
     """`times` gives the time now, and the time by which rows may be rolled up."""
 
-    def __init__(self, history: History, times: Callable[[], tuple[float, float]]) -> None:
+    def __init__(self, history: HistoryFiles, times: Callable[[], tuple[float, float]]) -> None:
         self.error: str | None = None
         self._history, self._times = history, times
         self._queued, self._hurried = 1, False  # A crash may have left rows in the outbox.

@@ -49,7 +49,7 @@ def next_version(frame: pl.DataFrame, previous: bytes) -> bytes:
     return b"".join([head, before, slot, after, tail, len(tail).to_bytes(4, "little"), _MAGIC])
 
 
-def _encoded(frame: pl.DataFrame) -> tuple[bytes, thrift.Fields, list[thrift.Item]]:
+def _encoded(frame: pl.DataFrame) -> tuple[bytes, thrift.ThriftStruct, list[thrift.Item]]:
     """The columns, each at its own remainder, the footer, and its offsets into those columns."""
     buffer = io.BytesIO()
     # With statistics, an earlier footer could make a filter skip rows that now match.

@@ -19,16 +19,16 @@ class Item:
     value: Any
 
 
-Fields: TypeAlias = dict[int, Item]
+ThriftStruct: TypeAlias = dict[int, Item]
 """A struct, by field number."""
 
 
-def decode(content: bytes) -> Fields:
-    fields: Fields = _read(BytesIO(content), _STRUCT)
+def decode(content: bytes) -> ThriftStruct:
+    fields: ThriftStruct = _read(BytesIO(content), _STRUCT)
     return fields
 
 
-def encode(fields: Fields) -> bytes:
+def encode(fields: ThriftStruct) -> bytes:
     return _written(_STRUCT, fields)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from stream_topk.metrics.evaluator import Evaluator
 from stream_topk.settings.names import ALL, DEFAULT_STREAM
 from stream_topk.views import charts, tables
-from stream_topk.views.charts import Figure, Row
+from stream_topk.views.charts import Chart, ChartRow
 from stream_topk.views.ranks import rank_bands, rank_table
 from stream_topk.views.report import diagnosis, figures
 from stream_topk.views.report.findings import alarms, comparison, counting_rules, findings
@@ -24,7 +24,7 @@ from stream_topk.views.why_tables import confusion_table, culprit_table, explain
 class Tile(NamedTuple):
     """The total at one k, and what it is compared with, in words."""
 
-    row: Row
+    row: ChartRow
     compared: str = ""
     is_worse: bool = False
 
@@ -34,7 +34,7 @@ class Section:
     """A table, under the charts that show the same figures."""
 
     table: tables.Table
-    figures: dict[str, Figure] = field(default_factory=dict)
+    figures: dict[str, Chart] = field(default_factory=dict)
     """By caption."""
     drawings: list[list[diagnosis.Drawing]] = field(default_factory=list)
 
@@ -71,7 +71,7 @@ def chapter(subject: Subject, alone: bool = True) -> Chapter:
     )
 
 
-def _tile(subject: Subject, row: Row) -> Tile:
+def _tile(subject: Subject, row: ChartRow) -> Tile:
     if row.get("drop") is None:
         return Tile(row)
     words = f"{comparison(subject, row, 1)} ({percent(row['baseline'], 1)}%)"
@@ -143,7 +143,7 @@ def _charted(rows: pl.DataFrame) -> tuple[pl.DataFrame, str]:
     return pl.concat([tables.overall(rows), shown]).select("by", "stratum"), which
 
 
-def _stratum_figures(subject: Subject, shown: pl.DataFrame, which: str) -> dict[str, Figure]:
+def _stratum_figures(subject: Subject, shown: pl.DataFrame, which: str) -> dict[str, Chart]:
     drawn = {f"Accuracy{which}": figures.by_stratum(shown, figures.ACCURACY)}
     if not tables.has_baseline(shown):
         return drawn
@@ -158,7 +158,7 @@ def _stratum_figures(subject: Subject, shown: pl.DataFrame, which: str) -> dict[
     }
 
 
-def _time_figure(subject: Subject, snapshot: pl.DataFrame) -> dict[str, Figure]:
+def _time_figure(subject: Subject, snapshot: pl.DataFrame) -> dict[str, Chart]:
     if subject.history is None or subject.window != ALL:
         return {}
     settings = subject.evaluator.settings

@@ -11,11 +11,11 @@ import polars as pl
 from stream_topk.metrics.figures.frames import LOW_SAMPLE
 from stream_topk.metrics.figures.intervals import wilson
 from stream_topk.settings.names import ALL
-from stream_topk.views.charts import PERCENT, Figure, Row, error_bars, framed, hover, reading
+from stream_topk.views.charts import PERCENT, Chart, ChartRow, error_bars, framed, hover, reading
 from stream_topk.views.tables import FAILURE_MODES
 from stream_topk.views.text import LEFT_TO_RIGHT, distinct, is_right_to_left, percent, stratum_name
 
-FEWEST_NUMBERS, MOST_POINTS = 5, 60
+FEWEST_NUMBERS, MOST_NUMBERS = 5, 60
 """A name with so many numeric values gets a numeric axis. Past the most, they are pooled."""
 
 _MOST_STRATA, _LINE_LENGTH = 16, 26
@@ -49,7 +49,7 @@ RELATIVE_DROP = Measure(
 )
 
 
-def by_stratum(snapshot: pl.DataFrame, measure: Measure) -> Figure:
+def by_stratum(snapshot: pl.DataFrame, measure: Measure) -> Chart:
     """A measure with its error bars: a line for each stratum, a series for each k."""
     strata = snapshot.unique(["by", "stratum"], keep="first", maintain_order=True).to_dicts()
     keys = [(row["by"], row["stratum"]) for row in strata]
@@ -77,13 +77,13 @@ def numeric_names(snapshot: pl.DataFrame) -> list[str]:
     return [by for by in names.filter("numeric")["by"] if by not in _NOT_SIZES]
 
 
-def against_number(snapshot: pl.DataFrame, by: str, confidence: float) -> Figure:
+def against_number(snapshot: pl.DataFrame, by: str, confidence: float) -> Chart:
     """Accuracy against the value of a numeric name, on a true scale."""
     rows = snapshot.filter(_NUMBER.is_not_null(), pl.col("n") > 0, by=by)
     rows = rows.with_columns(number=_NUMBER).sort("number", "k")
-    if rows["number"].n_unique() > MOST_POINTS:
+    if rows["number"].n_unique() > MOST_NUMBERS:
         rows = _pooled(rows, confidence)
-    data: list[Figure] = [
+    data: list[Chart] = [
         trace | {"x": [row["number"] for row in points], "mode": "lines+markers"}
         for points, trace in _series(rows, ACCURACY, "y")
     ]
@@ -93,7 +93,7 @@ def against_number(snapshot: pl.DataFrame, by: str, confidence: float) -> Figure
     return titled(figure, _as_text(distinct(by)), ACCURACY.title)
 
 
-def failure_shares(modes: pl.DataFrame) -> Figure:
+def failure_shares(modes: pl.DataFrame) -> Chart:
     """Failure modes as one stacked bar for each stratum."""
     rows = modes.filter(pl.col("n") > 0).to_dicts()
     data = [
@@ -114,7 +114,7 @@ def failure_shares(modes: pl.DataFrame) -> Figure:
     return titled(figure, "Share of labelled cases", "")
 
 
-def titled(figure: Figure, across: str, up: str) -> Figure:
+def titled(figure: Chart, across: str, up: str) -> Chart:
     for axis, text in [("xaxis", across), ("yaxis", up)]:
         if text:
             figure["layout"][axis]["title"] = {"text": text, "standoff": 8}
@@ -123,11 +123,11 @@ def titled(figure: Figure, across: str, up: str) -> Figure:
 
 def _series(
     snapshot: pl.DataFrame, measure: Measure, axis: str
-) -> Iterator[tuple[list[Row], Figure]]:
+) -> Iterator[tuple[list[ChartRow], Chart]]:
     """The rows and the trace of each k, with the measure along one axis."""
     columns = measure[:3]
     for frame, (colour, symbol) in zip(snapshot.partition_by("k"), cycle(_SERIES)):
-        rows: list[Row] = list(frame.to_dicts())
+        rows: list[ChartRow] = list(frame.to_dicts())
         symbols = [symbol + "-open" * row["low_sample"] for row in rows]
         trace = {
             "name": f"top-{rows[0]['k']}",
@@ -145,7 +145,7 @@ def _series(
 def _pooled(rows: pl.DataFrame, confidence: float) -> pl.DataFrame:
     """Neighbouring values in groups of about equal size, each drawn at its cases' mean."""
     before = (pl.col("n").cum_sum() - pl.col("n")) / pl.col("n").sum()
-    groups = rows.with_columns(group=(before * MOST_POINTS / 2).floor().over("k"))
+    groups = rows.with_columns(group=(before * MOST_NUMBERS / 2).floor().over("k"))
     pooled = groups.group_by("by", "k", "group", maintain_order=True).agg(
         pl.col("n", "hits").sum(),
         number=(pl.col("number") * pl.col("n")).sum() / pl.col("n").sum(),
@@ -160,7 +160,7 @@ def _pooled(rows: pl.DataFrame, confidence: float) -> pl.DataFrame:
     )
 
 
-def _with_strata(figure: Figure, strata: Sequence[Row]) -> Figure:
+def _with_strata(figure: Chart, strata: Sequence[ChartRow]) -> Chart:
     """The vertical axis counts pixels, so that a long name can have a taller line."""
     edges = [0, *accumulate(map(_height, strata))]
     layout = figure["layout"]
@@ -180,15 +180,15 @@ def _with_strata(figure: Figure, strata: Sequence[Row]) -> Figure:
     return figure
 
 
-def _height(row: Row) -> int:
+def _height(row: ChartRow) -> int:
     return max(_LEAST_HEIGHT, 6 + _LINE_HEIGHT * (1 + _label(row).count("<br>")))
 
 
-def _middles(strata: Sequence[Row]) -> list[float]:
+def _middles(strata: Sequence[ChartRow]) -> list[float]:
     return [(top + bottom) / 2 for top, bottom in pairwise([0, *accumulate(map(_height, strata))])]
 
 
-def _label(row: Row) -> str:
+def _label(row: ChartRow) -> str:
     """A whole name, over several lines if need be. They break after a space or a comma."""
     name = stratum_name(row["by"], row["stratum"]) + " *" * bool(row.get("low_sample"))
     lines = [""]

@@ -11,7 +11,7 @@ from stream_topk.metrics.figures.frames import LOW_SAMPLE
 from stream_topk.settings.counting import Counting
 from stream_topk.settings.names import ALL
 from stream_topk.views import tables
-from stream_topk.views.charts import Row
+from stream_topk.views.charts import ChartRow
 from stream_topk.views.phrases import window_name
 from stream_topk.views.report.subject import Subject
 from stream_topk.views.text import (
@@ -82,7 +82,7 @@ def findings(
         yield f"Too thin to rely on, and marked *: {count(thin)} of {count(strata.height)} strata."
 
 
-def comparison(subject: Subject, row: Row, digits: int = 2) -> str:
+def comparison(subject: Subject, row: ChartRow, digits: int = 2) -> str:
     """Where a row stands, as in "3.11 points below the earlier run"."""
     size = percent(abs(row["drop"]), digits)
     side = (
@@ -110,7 +110,7 @@ def counting_rules(settings: Counting) -> list[str]:
     ]
 
 
-def _total(subject: Subject, total: Row) -> Iterator[str]:
+def _total(subject: Subject, total: ChartRow) -> Iterator[str]:
     if not total["n"]:
         yield f"No labelled cases {window_name(total['window'])}, so accuracy is unknown."
     else:
@@ -138,7 +138,7 @@ def _total(subject: Subject, total: Row) -> Iterator[str]:
             )
 
 
-def _why(moved: pl.DataFrame, total: Row) -> Iterator[str]:
+def _why(moved: pl.DataFrame, total: ChartRow) -> Iterator[str]:
     """By the name whose mix accounts for most of the change, or else by the costliest stratum's."""
     if moved.is_empty() or not float(percent(abs(total["drop"] or 0))):
         return
@@ -191,7 +191,7 @@ def _strata(subject: Subject, strata: pl.DataFrame) -> Iterator[str]:
     yield f"The weakest stratum is {name}{among}, with {_reading(weakest)}{drop}."
 
 
-def _extreme(strata: pl.DataFrame, measure: pl.Expr) -> tuple[Row, str]:
+def _extreme(strata: pl.DataFrame, measure: pl.Expr) -> tuple[ChartRow, str]:
     """The stratum where a measure is largest, and the words for any thin ones passed over."""
     ordered = strata.sort(measure, "n", descending=True, maintain_order=True)
     solid = ordered.filter(~pl.col("low_sample"))
@@ -200,7 +200,7 @@ def _extreme(strata: pl.DataFrame, measure: pl.Expr) -> tuple[Row, str]:
     return solid.row(0, named=True), f" (of those with {LOW_SAMPLE} cases or more)"
 
 
-def _drop(subject: Subject, row: Row) -> str:
+def _drop(subject: Subject, row: ChartRow) -> str:
     if (row.get("drop") or 0) <= 0:
         return ""
     return (
@@ -215,6 +215,6 @@ def _name(by: str, stratum: str) -> str:
     return name + LEFT_TO_RIGHT * is_right_to_left(name)
 
 
-def _reading(row: Row) -> str:
+def _reading(row: ChartRow) -> str:
     bounds = interval(row["low"], row["high"])
     return f"{percent(row['accuracy'])}% {bounds} on {plural(row['n'], 'case')}"

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from stream_topk.views.scene import Scene
 
 STATUS_PATH = "/api/v1/status"
-VERSION = 1
+STATUS_VERSION = 1
 SHOWN_ALERTS = 4
 LEVEL_STYLES = {"page": "red", "warn": "yellow", "unknown": "white", "fine": "green"}
 _SHORTEST_NAME, _LONGEST_NAME = 12, 24
@@ -64,7 +64,7 @@ class Status(msgspec.Struct):
 def status_of(scene: "Scene") -> Status:
     rows = [scene.row, *scene.strata] if scene.focus else []
     return Status(
-        VERSION,
+        STATUS_VERSION,
         scene.now,
         scene.stream,
         *scene.status,

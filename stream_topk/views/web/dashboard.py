@@ -50,7 +50,7 @@ class View(msgspec.Struct):
     headline: str
     stale: bool
     html: str
-    figures: dict[str, charts.Figure]
+    figures: dict[str, charts.Chart]
 
 
 def shell() -> str:
@@ -103,7 +103,7 @@ def _tab(levels: Mapping[str, str]) -> tuple[str, str]:
 
 def _figures(
     scene: Scene, series: pl.DataFrame | None, past: pl.DataFrame | None
-) -> dict[str, charts.Figure]:
+) -> dict[str, charts.Chart]:
     marked = [a for a in scene.events if scene.key in ((ALL, ALL), (a.by, a.stratum))]
     estimates = None if series is None else estimate_steps(series, scene.since, scene.now)
     notes = [(note.time, note.text) for note in scene.annotations]

@@ -26,7 +26,7 @@ class Fact(NamedTuple):
     alarming: bool = False
 
 
-class Refusal(NamedTuple):
+class LatestRefusal(NamedTuple):
     """A stream's latest refused batch."""
 
     stream: str
@@ -40,7 +40,7 @@ class IntakeFacts:
     def __init__(self, scene: Scene, health: Mapping[str, Any], refused: Iterable[Any]) -> None:
         latest = {each.stream: each for each in refused}.values()
         self.refusals = [
-            Refusal(each.stream, datetime.fromtimestamp(each.time, UTC), each.reason)
+            LatestRefusal(each.stream, datetime.fromtimestamp(each.time, UTC), each.reason)
             for each in latest
         ]
         cases, labels = scene.last_seen

@@ -13,7 +13,7 @@ from stream_topk.batch.batch import Signals
 from stream_topk.batch.read.arguments import read_batch
 from stream_topk.metrics.estimate.calibration import hit_rates
 from stream_topk.metrics.estimate.signals import SignalSampler
-from stream_topk.metrics.estimate.sums import MOST_STRATA
+from stream_topk.metrics.estimate.sums import MOST_ESTIMATED_STRATA
 from stream_topk.metrics.evaluator import state_of
 from tests.metrics.estimate.simulated import cases, confidence, counted, holds, overall, top_1
 
@@ -154,7 +154,7 @@ def test_strata_have_their_own_estimates_up_to_a_limit(baseline):
     rows = evaluator.snapshot(baseline).filter(k=1)
     sites = rows.filter(by="site")["estimate"].to_list()
     assert sites == pytest.approx([top_1(bad, labels), 0.9], abs=0.05)
-    assert rows["estimate"].count() == 1 + MOST_STRATA
+    assert rows["estimate"].count() == 1 + MOST_ESTIMATED_STRATA
     assert rows.filter(by="user")["estimate_note"].str.contains("strata").all()
 
 
@@ -226,7 +226,7 @@ def test_a_merge_keeps_to_the_limit_of_strata(baseline):
         part.update(logits, by={"job": np.arange(400) % 40 + 40 * number})
     merged = Evaluator.from_bytes(parts[0].merge(*parts[1:]).to_bytes())
     estimates = merged.snapshot(baseline).filter(k=1)["estimate"]
-    assert estimates.count() == 1 + MOST_STRATA
+    assert estimates.count() == 1 + MOST_ESTIMATED_STRATA
     assert estimates[0] == pytest.approx(0.89, abs=0.03)
 
 
