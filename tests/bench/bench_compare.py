@@ -73,7 +73,8 @@ def pairing(random):
     described_table(
         "What pairing saves",
         *("Gain", "Cases on which they differ", "Paired", "Two intervals", "Times fewer"),
-        method="Cases for an 80% chance to find a simulated gain from 85%: by McNemar's test, and by"
+        method="Cases for an 80% chance to find a simulated gain from 85%: by McNemar's test,"
+        " and by"
         " two 95% Wilson intervals that do not overlap.",
     )
     for gain, differ in (0.01, 0.03), (0.01, 0.1), (0.02, 0.06):

@@ -115,7 +115,7 @@ class Delimited(TextTable):
 
 
 def data_rows(block: pl.DataFrame, table: FileTable, columns: Sequence[str]) -> pl.DataFrame:
-    """The wanted cells, trimmed, without empty rows, a total, or the header that joined files repeat."""
+    """The wanted cells, trimmed, without empty rows, a total, or a repeated header."""
     header = table.columns
     first = block[header[0]].str.strip_chars().str.strip_prefix("\ufeff").fill_null("")
     suspects = block.with_columns(first).filter(first.is_in(["", header[0]]))

@@ -34,7 +34,8 @@ _REASONS = pl.Series(
         None,
         "there are no cases",
         "ready ranks and ranked lists have no scores to estimate from",
-        f"only {MOST_ESTIMATED_STRATA} strata get an estimate, from names with up to {MOST_VALUES} values",
+        f"only {MOST_ESTIMATED_STRATA} strata get an estimate,"
+        f" from names with up to {MOST_VALUES} values",
         "none of the unlabelled cases had its scores read",
         f"too few labels to calibrate on: {FEWEST_LABELS} are needed, here or in a baseline run"
         " saved with estimates",
