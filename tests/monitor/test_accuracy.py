@@ -243,3 +243,16 @@ def test_each_stratum_shows_its_status_and_the_smallest_drop_it_sees(random):
     for drop, expected in [(0.7 * smallest, []), (1.3 * smallest, [PAGE])]:
         ranks, times = timed(random, (2000, 0.9), (1440, 0.9 - drop), per_minute=50)
         assert story(replayed({"ranks": ranks, "time": times}, k=(1,))) == expected
+
+
+@pytest.mark.parametrize("hard_accuracy", [0.0, 0.1])
+def test_a_drop_that_easier_traffic_hides_is_told_as_a_drop_and_without_a_storm(hard_accuracy):
+    random, monitor = np.random.default_rng(0), Monitor()
+    for minute in range(330):
+        easy = random.random(1000) < (0.02 if minute < 200 else 0.6)
+        hit = random.random(1000) < np.where(easy, 0.9 if minute < 200 else 0.5, hard_accuracy)
+        monitor.update(ranks=np.where(hit, 1, 9), by={"easy": easy}, now=START + 60 * minute)
+    drops = [alert for alert in monitor.alerts() if alert.kind == "accuracy"]
+    assert {alert.stratum for alert in drops} == {"all", "true"}
+    assert all(alert.drop > 0 for alert in drops)
+    assert len([each for each in monitor.notifications() if each.severity == "page"]) <= 3

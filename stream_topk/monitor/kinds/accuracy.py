@@ -178,21 +178,25 @@ def _diagnose(look: Look, change: Change) -> None:
 
 
 def _describe(look: Look, reading: Reading, drop: Drop) -> tuple[Words, dict[str, Any]]:
-    k, points = look.config.k[drop.column], drop.baseline - drop.current
-    source = "a learned baseline"
+    k, mix, source = look.config.k[drop.column], float(drop.verdict["shift"]), "a learned baseline"
+    # Easier traffic can hide the strata's fall, and even lift the total above its old level.
+    if hidden := mix > 0 and drop.baseline <= drop.current:
+        drop = drop._replace(baseline=min(drop.baseline + mix, 1.0))
+    points = drop.baseline - drop.current
+    relative = points / drop.baseline if drop.baseline else 0.0
     if drop.verdict["by_given"]:
         is_new = reading.given["margin"][drop.column, drop.row]
         source = "the other strata's baseline" if is_new else "a configured baseline"
+    source += " at the present traffic mix" * hidden
     at_best = "at best " * bool(drop.verdict["due"] > 1.1 * drop.verdict["n"])
     words = Words(
         f"top-{k} accuracy fell to {drop.current:.1%}, from {drop.baseline:.1%}",
         f"Top-{k} accuracy is {at_best}{drop.share()}, against {source} of {drop.baseline:.1%}:"
-        f" down {100 * points:.1f} points, or {points / drop.baseline:.1%} of it",
+        f" down {100 * points:.1f} points, or {relative:.1%} of it",
     )
-    figures = drop.figures(k=k, drop=points, relative_drop=points / drop.baseline)
-    if drop.row or reading.difficulty is None:
+    figures = drop.figures(k=k, drop=points, relative_drop=relative)
+    if drop.row or hidden or reading.difficulty is None:
         return words, figures
-    mix = float(drop.verdict["shift"])
     parts = f"{100 * mix:+z.1f} points from the traffic mix, {100 * (-points - mix):+z.1f} within"
     advice = f"{_cause(look, reading, drop, mix < -points / 2)} ({parts})."
     return words._replace(advice=advice), figures | {"mix": mix, "within": -points - mix}

@@ -212,9 +212,11 @@ def _opened(
     known, own = look.open(rate.watched).get(row), verdicts[:, row]
     relapses, ended = look.state.ended.get(f"{rate.watched}/{row}", (0, 0))
     relapses *= history.starts[start] - ended < tuning.RELAPSE_MINUTES * MINUTE_MICROS
+    # A learned bound rises with easier traffic, so the loss that was told is measured from there.
+    level = own["baseline"] + own["shift"].clip(0) * ~own["by_given"]
     # The labels that are still out will not all be hits, and their coming is no news.
-    as_labelled = own["baseline"] - own["good"] / np.maximum(own["n"], 1)
-    told = np.minimum(as_labelled, 3 * (own["baseline"] - _best_rate(own))) * (own["n"] > 0)
+    as_labelled = level - own["good"] / np.maximum(own["n"], 1)
+    told = np.minimum(as_labelled, 3 * (level - _best_rate(own))) * (own["n"] > 0)
     coverage = n / verdict["cases"]
     track = Track(
         started=known.track.started if known else int(history.starts[start]),
