@@ -35,7 +35,7 @@ BestAnswer = tuple[int, Any, int, int]
 Without a right answer, the ordinal is that of padding.
 """
 
-FEW_ANSWERS = 32
+FEW_ANSWERS = 128
 _MASK_BITS = 64
 _SHORT_RUN = 8
 _WIDEST_PLAIN = 512  # in wider rows, a case's fixed cost no longer shows

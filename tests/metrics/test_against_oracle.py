@@ -108,7 +108,7 @@ def test_every_sixteen_bit_value_has_its_place(dtype):
     assert evaluator.snapshot().filter(by="higher")["accuracy"].to_list() == [0, 1]
 
 
-@given(st.integers(0, 2**32), st.sampled_from([1, 3, 40]), st.booleans())
+@given(st.integers(0, 2**32), st.sampled_from([1, 3, 40, 150]), st.booleans())
 def test_long_integer_lists_with_many_answers(seed, answers, named):
     random = np.random.default_rng(seed)
     candidates = random.integers(0, 1000, (4, 50), dtype=np.int32)
