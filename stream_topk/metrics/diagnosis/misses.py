@@ -105,10 +105,14 @@ class Misses(Accumulator):
         return [miss for miss in self._misses if miss.time >= since and wanted <= set(miss.rows)]
 
     def merge(self, other: Self, rows: Array) -> None:
-        ours = rows.tolist()
+        # Most of a shard's misses cannot enter a sum of many, and are passed over unread.
+        known = np.append(self._floors, -np.inf).take(rows, mode="clip").tolist()
+        ours, floor_of, overall = rows.tolist(), known.__getitem__, known[0]
         moved = [
             msgspec.structs.replace(miss, rows=[ours[row] for row in miss.rows])
             for miss in other._misses
+            if miss.priority > overall
+            or miss.priority > min(map(floor_of, miss.rows), default=overall)
         ]
         self._take({"added": moved})
 
@@ -120,7 +124,10 @@ class Misses(Accumulator):
         return msgspec.msgpack.encode({"added": self._misses})
 
     def load(self, pieces: Mapping[str, bytes], recent: Sequence[Any], saved: Counting) -> None:
-        for change in (*map(msgspec.msgpack.decode, pieces.values()), *recent):
+        for data in pieces.values():  # It was sifted before it was saved.
+            self._misses = msgspec.msgpack.decode(data, type=dict[str, list[Miss]])["added"]
+            self._sifted = len(self._misses)
+        for change in recent:
             self._take(change | {"added": msgspec.convert(change.get("added", []), list[Miss])})
 
     def _take(self, change: dict[str, Any]) -> None:
