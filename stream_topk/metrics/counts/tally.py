@@ -268,17 +268,6 @@ def _add_cases(
 
 
 @bare_kernel
-def add_tallies(target: Array, rows: Array, tallies: Array) -> None:
-    """target[rows] += tallies, where a row may repeat, and a negative one is left out."""
-    for index in range(len(rows)):
-        if rows[index] < 0:
-            continue
-        into, added = target[rows[index]], tallies[index]
-        for column in range(len(into)):
-            into[column] += added[column]
-
-
-@bare_kernel
 def _take_nonzero(tallies: Array, rows: Array, keys: Array, values: Array) -> int:
     count = 0
     for row in rows:
